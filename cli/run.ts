@@ -8,7 +8,8 @@ import { loadTask, type Task } from '../activities/task/task';
 import { checkSelection, readRegistry } from '../activities/tools/registry';
 import { digestOf } from '../core/digest';
 import { InputError } from '../core/errors';
-import { hasPolicy, parseTrialRequest, type TrialSpec } from '../core/request';
+import { hasPolicy, parseTrialRequest } from '../core/request';
+import { withOwnSeed } from '../core/sample';
 import { runBatch } from './batch';
 import { agentFor, isDataset, readDataset, taskDirFor } from './dataset';
 import { newRun, slug, type Job, type RunIdentity } from './plan';
@@ -38,14 +39,6 @@ async function rowsOf(file: string, flags: RunFlags, { tasksDir }: Settings): Pr
   }));
 }
 
-/** As in a group: a shared seed would repeat one sample. */
-function sampleOf(spec: TrialSpec, index: number): TrialSpec {
-  const { policy } = spec;
-  const seed = policy?.sampling.seed;
-  if (!policy || typeof seed !== 'number') return spec;
-  return { ...spec, policy: { ...policy, sampling: { ...policy.sampling, seed: seed + index } } };
-}
-
 function jobsFor(wanted: Wanted[], recording: Recording | undefined, settings: Settings): Job[] {
   const venue = venueOf(settings);
   const tasks = new Map<string, Task>();
@@ -64,7 +57,7 @@ function jobsFor(wanted: Wanted[], recording: Recording | undefined, settings: S
       const row = `${content} ${repeats.get(content)}`;
       return Array.from({ length: flags.samples }, (_, index) => ({
         taskDir: dir,
-        spec: sampleOf(spec, index),
+        spec: withOwnSeed(spec, index),
         recording,
         row,
       }));

@@ -17,6 +17,7 @@ import { messageOf } from '../core/errors';
 import type { GroupRequest, GroupResult, GroupSpec } from '../core/group';
 import { SEARCH } from '../core/names';
 import type { Origin, TrialSpec } from '../core/request';
+import { withOwnSeed } from '../core/sample';
 import { queuedAttributes, startOptions } from '../core/start';
 import { onAnyWorker } from './options';
 import { trial } from './trial';
@@ -62,16 +63,11 @@ export async function group(request: GroupRequest, origin: Origin = {}): Promise
 const anyWorker = (summary: string): SharedActivities =>
   proxyActivities<SharedActivities>(onAnyWorker(summary));
 
-/** The samples must differ: a shared seed would repeat one sample, and a shared key one choice of block. */
+/** The samples must differ: a shared key would repeat one choice of block. */
 function sampleOf({ n, on_failure, max_refills, oversample, ...spec }: GroupSpec, index: number): TrialSpec {
-  const { policy, credit } = spec;
-  const seed = policy?.sampling.seed;
+  const { credit } = spec;
   return {
-    ...spec,
-    ...(policy &&
-      typeof seed === 'number' && {
-        policy: { ...policy, sampling: { ...policy.sampling, seed: seed + index } },
-      }),
+    ...withOwnSeed(spec, index),
     ...(credit?.key !== undefined && { credit: { ...credit, key: `${credit.key}|${index}` } }),
   };
 }
