@@ -3,6 +3,8 @@ import os
 import uuid
 
 import pytest
+from player import Player
+from scripted import ScriptedEngine
 from support import OPERATOR_SETTINGS, TOKEN, Deployment, Policy, Proxy
 
 from trialflow import AsyncClient, Client
@@ -44,6 +46,17 @@ def client(deployment):
 @pytest.fixture
 def async_client(deployment):
     return AsyncClient(deployment.url, token=TOKEN)
+
+
+@pytest.fixture
+def engine(client):
+    with contextlib.closing(ScriptedEngine(client)) as engine:
+        yield engine
+
+
+@pytest.fixture
+def player(deployment, client):
+    return Player(deployment, client)
 
 
 @pytest.fixture

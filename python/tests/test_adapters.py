@@ -17,9 +17,9 @@ from trialflow._bridge import Generation, bridge, run_bridged
 
 
 @pytest.fixture
-def player(deployment, client, monkeypatch):
+def player(player, monkeypatch):
     monkeypatch.setenv("TRIALFLOW_TOKEN", TOKEN)
-    return Player(deployment, client)
+    return player
 
 
 def test_no_adapter_imports_its_trainer():

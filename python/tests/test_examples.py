@@ -2,6 +2,8 @@ import os
 import subprocess
 import sys
 
+import numpy as np
+from documented import block_in
 from support import LIMIT_SEC, ROOT, TOKEN
 
 
@@ -25,3 +27,26 @@ def test_temporals_own_sdk_runs_a_trial_that_the_gateway_then_knows(deployment, 
     id, status, reward = output.split()
     assert (status, reward) == ("scored", "1")
     assert client.get(id).reward == 1
+
+
+def test_the_manuals_first_example(deployment, policy, monkeypatch, capsys):
+    monkeypatch.setenv("TRIALFLOW_TOKEN", TOKEN)
+    code = block_in("python.md", "run_group(request, n=8)").replace("fix-parser", "hello")
+    exec(code.replace("http://127.0.0.1:11000", deployment.url).replace("http://127.0.0.1:8000", policy.url))
+
+    trial, group, *completed = capsys.readouterr().out.splitlines()
+    assert trial == "scored 1.0"
+    assert group.endswith(f"{np.ones(8)} {np.zeros(8)}")
+    assert sorted(completed) == [f"{index} 1.0" for index in range(4)]
+
+
+def test_the_manuals_example_of_a_weight_update(client, engine):
+    engine.scripts.append("solves")
+    result = client.run(engine.request(task="hello", credit={"utility": "reward", "control": False}))
+    updates = []
+    names = {"client": client, "result": result, "group_advantage": 2.0, "update_weights": lambda: updates.append(1)}
+    exec(block_in("python.md", "update_weights"), names)
+
+    trained = names["tokens"].response_mask.sum()
+    assert np.isclose(names["advantage"].sum(), (2.0 + 0.1) * trained)
+    assert updates == [1]

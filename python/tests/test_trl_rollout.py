@@ -11,12 +11,6 @@ from trialflow import NotFoundError
 from trialflow.trl import Rollout, trial_reward
 
 
-@pytest.fixture
-def engine(client):
-    with contextlib.closing(ScriptedEngine(client)) as engine:
-        yield engine
-
-
 def trainer(**fields):
     args = SimpleNamespace(
         temperature=0.7, top_p=0.9, top_k=0, min_p=None, repetition_penalty=1.0, max_completion_length=500

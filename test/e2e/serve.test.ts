@@ -1,15 +1,9 @@
 import { afterAll, beforeAll, describe, expect, test } from '@jest/globals';
-import { execFile } from 'node:child_process';
-import { cpSync } from 'node:fs';
-import { join } from 'node:path';
-import { promisify } from 'node:util';
 import { Deployment } from '../support/deployment';
 import { stall, startPolicy } from '../support/policy';
 import { eventually } from '../support/processes';
 
-const ROOT = join(__dirname, '..', '..');
 const deployment = new Deployment({ sandbox: 'local' });
-const { dataDir, trialsDir, tasksDir } = deployment;
 beforeAll(() => deployment.startGateway());
 afterAll(() => deployment.close());
 
@@ -82,24 +76,5 @@ describe('with a worker in another process', () => {
     } finally {
       policy.close();
     }
-  });
-
-  test('the example trainer gets a reward and credit for each trial of its group', async () => {
-    cpSync(join(ROOT, 'examples/tasks/fix-parser'), join(tasksDir, 'fix-parser'), { recursive: true });
-    const policy = await startPolicy(["sed -i.old 's/key value _/key value/' parse.sh"]);
-    const { stdout } = await promisify(execFile)(
-      process.execPath,
-      ['--import', 'tsx', 'examples/trainer.ts', policy.url, 'm'],
-      {
-        cwd: ROOT,
-        env: {
-          ...process.env,
-          TEMPORAL_ADDRESS: undefined,
-          TRIALFLOW_DATA_DIR: dataDir,
-          TRIALFLOW_TRIALS_DIR: trialsDir,
-        },
-      },
-    ).finally(policy.close);
-    expect(stdout).toMatch(/^(\S+ 1 1\.5\n){4}$/);
   });
 });

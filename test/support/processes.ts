@@ -19,12 +19,12 @@ export async function eventually<T>(
   throw new Error(`Gave up waiting for ${what}`);
 }
 
+export const withoutOperatorSettings = () =>
+  Object.fromEntries(Object.entries(process.env).filter(([name]) => !OPERATOR_SETTINGS.test(name)));
+
 export function startCli(args: string[], env: Record<string, string | undefined> = {}) {
-  const inherited = Object.fromEntries(
-    Object.entries(process.env).filter(([name]) => !OPERATOR_SETTINGS.test(name)),
-  );
   const child = spawn(process.execPath, [MAIN, ...args], {
-    env: { ...inherited, ...env },
+    env: { ...withoutOperatorSettings(), ...env },
     stdio: ['ignore', 'pipe', 'pipe'],
   });
   const output = { stdout: '', stderr: '' };

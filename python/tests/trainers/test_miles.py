@@ -64,11 +64,6 @@ class Router(Server):
 
 
 @pytest.fixture
-def player(deployment, client):
-    return Player(deployment, client)
-
-
-@pytest.fixture
 def router(player):
     with contextlib.closing(Router(player)) as router:
         yield router

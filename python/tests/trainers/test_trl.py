@@ -39,12 +39,6 @@ def standardized(reward, rewards):
 
 
 @pytest.fixture
-def engine(client):
-    with contextlib.closing(ScriptedEngine(client)) as engine:
-        yield engine
-
-
-@pytest.fixture
 def step(deployment, engine, tmp_path):
     """Trains one step on one group. Gives the trainer, and the rows, most trained tokens first."""
 

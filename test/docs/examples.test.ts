@@ -1,0 +1,154 @@
+/** The manual's shell and TypeScript examples, run with only their addresses and placeholders filled in. */
+import { afterAll, afterEach, beforeAll, expect, test } from '@jest/globals';
+import { execFile } from 'node:child_process';
+import { mkdirSync, readdirSync, readFileSync, symlinkSync } from 'node:fs';
+import { join } from 'node:path';
+import { promisify } from 'node:util';
+import { freePort } from '../../temporal/dev-server';
+import { startPolicy, SUBMIT } from '../support/policy';
+import { needsSandbox } from '../support/skip';
+import { makeTask, writeFiles } from '../support/tasks';
+import { blocks, ROOT } from './manual';
+import { Terminal } from './terminal';
+
+/** Lines that install something, or need a GPU, a trainer or a peer. The trainers' own tests read theirs from the manual. */
+const NOT_RUN =
+  /^(sudo |pip |micromamba |npm |python |VLLM_|TRIALFLOW_TEST_|npx tsx bench\/|trialflow serve --tasks-dir examples\/tasks &$)/;
+const SHELL = blocks(/^sh$/)
+  .map(({ page, code }) => {
+    const lines = code.replaceAll('\\\n', ' ').trim().split('\n');
+    return { page, code: lines.filter((line) => !NOT_RUN.test(line)).join('\n') };
+  })
+  .filter(({ code }) => code !== '');
+
+const SOLVE = "echo hello >hello.txt; sed -i 's/key value _/key value/' parse.sh";
+const covered = new Set<string>();
+let terminal: Terminal;
+let policy: Awaited<ReturnType<typeof startPolicy>>;
+
+/** The block of `page` that holds `marker`, as a function that runs it. */
+function example(page: string, marker: string) {
+  const { code } = SHELL.find((block) => block.page === page && block.code.includes(marker));
+  covered.add(code);
+  return (placeholders: Record<string, string> = {}) => {
+    const filled = {
+      'http://127.0.0.1:8000/v1': policy.url,
+      'localhost:11000': `localhost:${terminal.port}`,
+      ...placeholders,
+    };
+    return terminal.run(Object.entries(filled).reduce((text, [from, to]) => text.replaceAll(from, to), code));
+  };
+}
+
+const inCwd = (...path: string[]) => join(terminal.cwd, ...path);
+const LATEST = '$(trialflow ls --limit 1 --json | cut -d\\" -f6)';
+
+beforeAll(async () => {
+  policy = await startPolicy(({ turn, body }) => {
+    const isToolAgent = (body.tools as unknown[]).length > 1;
+    return isToolAgent ? { message: { role: 'assistant', content: 'Done.' } } : turn === 0 ? SOLVE : SUBMIT;
+  });
+  terminal = new Terminal(await freePort());
+  await terminal.open();
+  symlinkSync(join(ROOT, 'examples'), inCwd('examples'));
+  makeTask({}, inCwd('my-tasks', 'hello'));
+  writeFiles(terminal.cwd, {
+    'train.jsonl': '{"instance_id": "hello"}\n',
+    'swebench.yaml': 'agent:\n  system_template: From the config.\n  instance_template: "{{task}}"\n',
+  });
+});
+afterEach(() => terminal.stopServers());
+afterAll(async () => {
+  policy.close();
+  await terminal.deployment.close();
+});
+
+const firstRun = example('README.md', 'doctor');
+test('a first run on your own tasks', async () => {
+  const output = await firstRun({ TRIAL_ID: LATEST });
+  expect(output).toContain('8 of 8 scored, mean reward 1');
+  expect(output).toContain('+hello');
+});
+
+const regrade = example('docs/integrity.md', 'regrade');
+const check = example('docs/integrity.md', 'check --run');
+test('regrading one of its trials, and proving the task sound', async () => {
+  expect(await regrade({ 'TRIAL_ID...': LATEST })).toMatch(/scored +1 /);
+  expect(await check()).toMatch(/^sound .*hello$/m);
+});
+
+const service = example('README.md', 'serve');
+const pause = example('docs/tokens.md', 'pause');
+const upgrade = example('docs/operations.md', 'replay-histories');
+test('a trial over HTTP, a pause, and the check before an upgrade', async () => {
+  expect(await service()).toMatch(/"id":"t1","task":"fix-parser","status":"scored".*"reward":1,/);
+  expect(await pause()).toBe('{"paused":[{"run":"exp-7"}]}{"paused":[]}');
+  mkdirSync(inCwd('histories'));
+  expect(await upgrade({ ID: 't1' })).toMatch(/^ok .*t1\.json$/m);
+});
+
+const dataset = example('docs/runs.md', 'train.jsonl');
+test('a dataset, its report and its export', async () => {
+  expect(await dataset()).toContain('8 of 8 scored');
+  expect(readFileSync(inCwd('train.html'), 'utf8')).toContain('hello');
+  expect(readdirSync(inCwd('jobs', 'train')).filter((name) => name.startsWith('hello'))).toHaveLength(8);
+});
+
+const configured = example('docs/agent-configs.md', '--agent-config');
+test('a mini-swe-agent config', async () => {
+  expect(await configured()).toMatch(/scored +1 .*gateway ready/s);
+  expect(policy.calls.at(-1).body.messages[0].content).toBe('From the config.');
+});
+
+const tools = example('docs/tools.md', '--agent tool');
+test('the tool agent, with the built-ins and with a registry', async () => {
+  await tools({ URL: policy.url, NAME: 'm' });
+  const offered = policy.calls
+    .slice(-2)
+    .map(({ body }) => (body.tools as { function: { name } }[]).map((tool) => tool.function.name));
+  expect(offered).toEqual([
+    ['bash', 'view_file', 'edit_file'],
+    ['search', 'edit_file'],
+  ]);
+});
+
+const trainer = example('docs/typescript.md', 'trainer.ts');
+test('the TypeScript trainer gets a reward and credit for each trial of its group', async () => {
+  expect(await trainer()).toMatch(/^(\S+ 1 1\.5\n){4}/m);
+});
+
+const launchLine = example('docs/miles.md', 'HARBOR_TASKS_DIR');
+test("Harbor's launch line", async () => {
+  await launchLine({ '/path/to/tasks': 'my-tasks', '/path/to/trials': 'trials' });
+  expect(await terminal.run('curl localhost:$PORT/health')).toBe('{"status":"ok"}');
+});
+
+const fleet = example('docs/operations.md', 'TEMPORAL_ADDRESS');
+test('a fleet', async () => {
+  await fleet({
+    'temporal.internal:7233 TEMPORAL_NAMESPACE=rl': '$SERVER',
+    's3://my-bucket/trials': 'trials',
+    '/data/tasks': 'my-tasks',
+  });
+  expect(await terminal.run('curl localhost:$PORT/health')).toBe('{"status":"ok"}');
+});
+
+for (const sandbox of ['bubblewrap', 'swerex']) {
+  const run = example('docs/sandboxes.md', `--sandbox ${sandbox}`);
+  needsSandbox(sandbox).test(`the bundled tasks in ${sandbox}`, async () => {
+    expect(await run({ '~/swerex': process.env.TRIALFLOW_SWEREX_DIR })).toContain(
+      '2 of 2 scored, mean reward 1',
+    );
+  });
+}
+
+test('no shell example is left out', () => {
+  expect(SHELL.filter(({ code }) => !covered.has(code))).toEqual([]);
+});
+
+test('every TypeScript example runs', async () => {
+  const examples = blocks(/^ts$/).filter(({ code }) => code.includes("from 'trialflow'"));
+  expect(examples.length).toBeGreaterThan(0);
+  for (const { code } of examples)
+    await promisify(execFile)(process.execPath, ['--input-type=module', '--eval', code], { cwd: ROOT });
+});
