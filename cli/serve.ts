@@ -8,14 +8,15 @@ import { createLogger } from '../workers/log';
 import { readServeSettings } from './serve-settings';
 import { nextSignal, withTrials } from './session';
 import { readSettings } from './settings';
-import { checkHost, withWorker } from './with-worker';
 
 export async function main(_args: string[], flags: unknown): Promise<number> {
   const settings = readSettings(flags, { waiting: true });
   const { host, port, worker, ...gateway } = readServeSettings(flags, settings.pool.agent_config);
   const log = createLogger(settings.logLevel);
   registryOf(settings.pool);
-  if (worker) await checkHost(settings);
+  // A worker's libraries take as long to load as all of the gateway's.
+  const hosting = worker ? await import('./with-worker.js') : undefined;
+  await hosting?.checkHost(settings);
   const stopped = nextSignal();
 
   const serve = async (trials: Trials, registry: Registry): Promise<void> => {
@@ -39,8 +40,8 @@ export async function main(_args: string[], flags: unknown): Promise<number> {
   await withTrials(
     settings,
     (trials, temporal) =>
-      worker
-        ? withWorker(settings, temporal, trials.store, log, ({ registry }) => serve(trials, registry))
+      hosting
+        ? hosting.withWorker(settings, temporal, trials.store, log, ({ registry }) => serve(trials, registry))
         : serve(trials, new Registry()),
     (message) => log.warn(message),
   );

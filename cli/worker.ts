@@ -1,4 +1,3 @@
-import { fastify } from 'fastify';
 import { z } from 'zod';
 import type { HostWorker } from '../workers/host';
 import { listen, metricsRoute } from '../workers/http';
@@ -17,10 +16,10 @@ export async function main(_args: string[], flags: unknown): Promise<number> {
   const stopped = nextSignal();
 
   const work = async ({ registry }: HostWorker): Promise<void> => {
-    const metrics = fastify({ forceCloseConnections: true });
+    if (metricsPort === undefined) return void (await stopped);
+    const metrics = (await import('fastify')).fastify({ forceCloseConnections: true });
     metricsRoute(metrics, registry);
-    if (metricsPort !== undefined)
-      log.info({ url: await listen(metrics, metricsHost, metricsPort) }, 'metrics ready');
+    log.info({ url: await listen(metrics, metricsHost, metricsPort) }, 'metrics ready');
     await stopped;
     await metrics.close();
   };
