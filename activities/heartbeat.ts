@@ -1,5 +1,5 @@
 import { Context } from '@temporalio/activity';
-import { HEARTBEAT_INTERVAL_MS } from '../core/deadlines';
+import { HEARTBEATS_PER_TIMEOUT } from '../core/deadlines';
 
 /** Heartbeats from a timer while `work` runs, so that only a dead or frozen worker goes silent. */
 export async function heartbeating<T>(
@@ -7,7 +7,9 @@ export async function heartbeating<T>(
   details: () => unknown = () => undefined,
 ): Promise<T> {
   const context = Context.current();
-  const timer = setInterval(() => context.heartbeat(details()), HEARTBEAT_INTERVAL_MS);
+  const { heartbeatTimeoutMs } = context.info;
+  if (!heartbeatTimeoutMs) return work();
+  const timer = setInterval(() => context.heartbeat(details()), heartbeatTimeoutMs / HEARTBEATS_PER_TIMEOUT);
   try {
     return await work();
   } finally {

@@ -88,7 +88,7 @@ export function sharedActivities(host: Host): SharedActivities {
     checkGroupRequest: checking(parseGroupId, parseGroupRequest),
     recordResult: (result) =>
       heartbeating(async () => {
-        await writeResult(host.store, result);
+        if (!(await writeResult(host.store, result))) return;
         host.metrics.countResult(result);
         const { id, task, status, reward, stop_reason, error } = result;
         host.log.info({ trial: id, task, status, reward, stop_reason, error }, 'trial finished');

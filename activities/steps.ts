@@ -51,8 +51,15 @@ class Job {
   private attendants = 0;
   private linger?: NodeJS.Timeout;
 
-  constructor(start: (job: Job) => Promise<Outcome>) {
+  constructor(
+    readonly leaseName: string,
+    start: (job: Job) => Promise<Outcome>,
+  ) {
     this.outcome = start(this).finally(() => clearTimeout(this.linger));
+  }
+
+  get isAttended(): boolean {
+    return this.attendants > 0;
   }
 
   async attend(cancelled: AbortSignal): Promise<Outcome> {
@@ -95,7 +102,9 @@ export class Steps {
     const key = `${lease.name}/${step.name}`;
     const job =
       this.jobs.get(key) ??
-      new Job((started) => this.execute(lease, step, attempt, started).finally(() => this.jobs.delete(key)));
+      new Job(lease.name, (started) =>
+        this.execute(lease, step, attempt, started).finally(() => this.jobs.delete(key)),
+      );
     this.jobs.set(key, job);
 
     const { value, error } = await heartbeating(
@@ -113,11 +122,14 @@ export class Steps {
     return value as T;
   }
 
+  /** The names of the leases with a step whose heartbeats Temporal accepts, which it stops doing when a workflow closes. */
+  attended(): Set<string> {
+    return new Set([...this.jobs.values()].filter((job) => job.isAttended).map((job) => job.leaseName));
+  }
+
   /** Aborts the steps of one trial, or of all, and waits until they have ended. */
   async stop(lease?: Lease): Promise<void> {
-    const jobs = [...this.jobs].flatMap(([key, job]) =>
-      !lease || key.startsWith(`${lease.name}/`) ? [job] : [],
-    );
+    const jobs = [...this.jobs.values()].filter((job) => !lease || job.leaseName === lease.name);
     for (const job of jobs) job.controller.abort();
     await Promise.allSettled(jobs.map((job) => job.outcome));
   }

@@ -45,7 +45,7 @@ class Batch {
   async run(worker: HostWorker, signalled: Promise<NodeJS.Signals>): Promise<Omit<BatchOutcome, 'embedded'>> {
     void signalled.then((signal) => this.interrupt(signal));
     const own = new Set(this.samples.map(({ id, draws }) => drawId(id, draws)));
-    const held = worker.host.leases.all().filter(({ id }) => !own.has(id)).length;
+    const held = [...worker.host.leases.trialIds()].filter((id) => !own.has(id)).length;
     if (held > 0)
       this.progress.say(
         `Other trials hold ${held} of this host's ${this.settings.maxConcurrent} slots. "trialflow ls" lists them.`,
@@ -131,7 +131,7 @@ class Batch {
       if (worker.closedBecause !== undefined && worker.closedBecause !== closedBecause)
         this.progress.say(`Waiting, because ${worker.closedBecause}`);
       closedBecause = worker.closedBecause;
-      for (const { id } of worker.host.leases.all()) {
+      for (const id of worker.host.leases.trialIds()) {
         const trial = this.open.has(id) ? await this.trials.get(id) : undefined;
         if (trial?.status === 'running') this.progress.update(trial);
       }

@@ -13,9 +13,10 @@ export const DEFAULT_HOST_GRACE_SEC = 300;
 /** One week. Sums of such limits still fit Node's timers and Temporal's durations. */
 export const MAX_SECONDS = 604_800;
 
-/** Silence after which Temporal gives a step to another worker. It bounds how soon a trial resumes. */
+/** Silence after which Temporal gives a step to another worker. A host with many slots gets longer. */
 export const HEARTBEAT_TIMEOUT_MS = 5000;
-export const HEARTBEAT_INTERVAL_MS = 1000;
+/** So a few may be late. */
+export const HEARTBEATS_PER_TIMEOUT = 5;
 /** Time for a step's own work around the limit that it enforces: uploads, snapshots, retries. */
 const STEP_SLACK_MS = 600_000;
 /** The limit of trialflow's own commands in a sandbox, such as a snapshot. */
@@ -93,6 +94,9 @@ export interface Deadlines {
 }
 
 const clamp = (value: number, low: number, high: number): number => Math.min(Math.max(value, low), high);
+
+/** Each heartbeat is a write to Temporal's database. This keeps a host of up to 120 slots to ten a second. */
+export const heartbeatTimeoutMs = (slots: number): number => clamp(500 * slots, HEARTBEAT_TIMEOUT_MS, 60_000);
 
 /** What is kept back from a backstop, in proportion so that short trials are possible too. */
 export function reserves(backstopSec: number): { verifySec: number; cleanupSec: number } {

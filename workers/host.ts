@@ -20,6 +20,7 @@ import { repeat } from './repeat';
 import { applyRetention } from './retention';
 import { installRuntime } from './runtime';
 import type { HostSettings } from './settings';
+import { takeOver } from './takeover';
 
 const ADMISSION_REVIEW_MS = 2000;
 const SWEEP_MS = 5000;
@@ -94,6 +95,7 @@ export class HostWorker {
     if (pool.batch) await notePool(settings.dataDir, host, pool);
     const reaper = new Reaper(host, temporal.client);
     await this.serve(pool, connection, reaper);
+    this.running.push(takeOver(host, temporal.client));
     this.every(
       'reap trials',
       () => reaper.pauseMs,

@@ -1,10 +1,11 @@
 import { Worker, type NativeConnection, type WorkerOptions } from '@temporalio/worker';
 import { hostActivities, sharedActivities, slotActivities } from '../activities';
 import type { Host, Pool } from '../activities/host';
-import { HEARTBEAT_INTERVAL_MS } from '../core/deadlines';
+import { HEARTBEAT_TIMEOUT_MS, HEARTBEATS_PER_TIMEOUT } from '../core/deadlines';
 import { hostQueue, slotQueue } from '../core/names';
 import type { Admission } from './admission';
 import { workflowBundle } from './runtime';
+import { workerIdentity } from './takeover';
 
 /** A frozen worker swallows a task for each poll that it has open, and each costs a heartbeat timeout. */
 const POLLS = 2;
@@ -25,8 +26,8 @@ export function createWorkers(
   const common = {
     connection,
     namespace,
-    identity: `${process.pid}@${host.id}`,
-    maxHeartbeatThrottleInterval: HEARTBEAT_INTERVAL_MS,
+    identity: workerIdentity(host.id),
+    maxHeartbeatThrottleInterval: HEARTBEAT_TIMEOUT_MS / HEARTBEATS_PER_TIMEOUT,
     maxConcurrentActivityTaskPolls: POLLS,
   } satisfies Partial<WorkerOptions>;
 

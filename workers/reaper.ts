@@ -22,31 +22,42 @@ async function forEach<T>(items: T[], work: (item: T) => Promise<void>): Promise
 
 /** Frees what no workflow will: a terminated workflow skips its cleanup, and a host that was away missed it. */
 export class Reaper {
+  private reviewed = 0;
+
   constructor(
     private readonly host: Host,
     private readonly client: Client,
   ) {}
 
-  /** Each sweep asks Temporal about every lease, so a busy host sweeps less often. */
+  /** The more leases a sweep had to ask Temporal about, the longer until the next. */
   get pauseMs(): number {
-    return Math.min(1000 + 40 * this.host.leases.used, 15_000);
+    return Math.min(1000 + 40 * this.reviewed, 15_000);
   }
 
   async sweepLeases(): Promise<void> {
-    await forEach(this.host.leases.all(), (lease) => this.review(lease));
+    const { leases, steps } = this.host;
+    const attended = steps.attended();
+    const doubtful = leases.names.flatMap((name) => (attended.has(name) ? [] : (leases.get(name) ?? [])));
+    this.reviewed = doubtful.length;
+    await forEach(doubtful, (lease) => this.review(lease));
   }
 
   /** A lease comes before its sandboxes and goes after them, so a sandbox without one belongs to nobody. */
   async sweepSandboxes(sandbox: string): Promise<void> {
     const provider = this.host.provider(sandbox);
-    await forEach(await provider.list(), async (ref) => {
-      const hasSlot = (): boolean => this.host.leases.all(ref.trialId).length > 0;
-      // Its own cleanup may have finished since the listing.
-      if (hasSlot() || (await provider.list(ref.trialId)).length === 0 || hasSlot()) return;
-      await provider.destroy(ref);
-      this.host.metrics.countReaped(1);
-      this.host.log.warn({ trial: ref.trialId }, 'Reaped a sandbox that had no slot');
-    });
+    const refs = await provider.list();
+    const held = this.host.leases.trialIds();
+    await forEach(
+      refs.filter((ref) => !held.has(ref.trialId)),
+      async (ref) => {
+        // Its own cleanup may have finished since the listing.
+        if ((await provider.list(ref.trialId)).length === 0 || this.host.leases.trialIds().has(ref.trialId))
+          return;
+        await provider.destroy(ref);
+        this.host.metrics.countReaped(1);
+        this.host.log.warn({ trial: ref.trialId }, 'Reaped a sandbox that had no slot');
+      },
+    );
   }
 
   private async review(lease: Lease): Promise<void> {

@@ -16,7 +16,7 @@ export async function applyRetention(
     for (const file of [FILE.result, FILE.group, FILE.run])
       for (const { id, writtenAt } of await store.list(file)) if (writtenAt < before) await store.remove(id);
     for (const { id, writtenAt } of await store.list(FILE.cancelled)) {
-      const neverCame = !(await store.get(id, FILE.result)) && host.leases.all(id).length === 0;
+      const neverCame = !(await store.get(id, FILE.result)) && !host.leases.trialIds().has(id);
       if (neverCame && writtenAt < before - EARLY_CANCEL_MS) await store.remove(id);
     }
   }

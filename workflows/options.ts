@@ -1,4 +1,5 @@
 import { ActivityCancellationType, type ActivityOptions } from '@temporalio/workflow';
+import type { Slot } from '../activities/slots/acquire';
 import {
   ATTEMPT_TIMEOUT_MS,
   HEARTBEAT_TIMEOUT_MS,
@@ -31,11 +32,12 @@ export function inSlotQueue(taskQueue: string, limits: Deadlines): ActivityOptio
 }
 
 /** A cancel does not wait for the step's next heartbeat: destroying the sandboxes stops it sooner. */
-export function onHost(taskQueue: string, limits: Deadlines, phase: Phase, summary: string): ActivityOptions {
+export function onHost(slot: Slot, limits: Deadlines, phase: Phase, summary: string): ActivityOptions {
   return {
     ...COMMON,
     summary,
-    taskQueue,
+    taskQueue: slot.queue,
+    heartbeatTimeout: slot.heartbeat_timeout_ms,
     scheduleToStartTimeout: limits.host_grace_ms,
     scheduleToCloseTimeout: Math.max(stepTimeoutMs(limits, phase, Date.now()), 1),
     cancellationType: ActivityCancellationType.TRY_CANCEL,

@@ -6,7 +6,7 @@ import {
   upsertSearchAttributes,
   workflowInfo,
 } from '@temporalio/workflow';
-import type { CheckedRequest, HostActivities, SharedActivities, SlotActivities } from '../activities';
+import type { CheckedRequest, HostActivities, SlotActivities } from '../activities';
 import type { Unready } from '../activities/setup/task-step';
 import type { Slot } from '../activities/slots/acquire';
 import type { Exported, PatchRef, Unavailable } from '../activities/snapshot/export';
@@ -19,8 +19,9 @@ import type { Origin, TrialRequest, TrialSpec } from '../core/request';
 import type { TrialResult } from '../core/result';
 import { queuedAttributes } from '../core/start';
 import type { StepPlan } from '../core/task-steps';
+import { bookkeeping } from './bookkeeping';
 import { blame } from './failure';
-import { inSlotQueue, onAnyWorker, onHost } from './options';
+import { inSlotQueue, onHost } from './options';
 
 /** The steps of one trial, and what they have found. */
 export class TrialRun {
@@ -54,10 +55,8 @@ export class TrialRun {
 
   static async check(request: TrialRequest, origin: Origin): Promise<TrialRun> {
     const { workflowId, typedSearchAttributes } = workflowInfo();
-    const checked = await proxyActivities<SharedActivities>(onAnyWorker('Check the request')).checkRequest(
-      workflowId,
-      request,
-      origin,
+    const checked = await bookkeeping('Check the request', (worker) =>
+      worker.checkRequest(workflowId, request, origin),
     );
     // Started through Temporal's own client, the trial has none of these yet.
     if (typedSearchAttributes.get(SEARCH.status) === undefined)
@@ -196,9 +195,9 @@ export class TrialRun {
     const result = resultOf(this.identity, this.findings, Date.now());
     const outcome =
       result.status === 'scored' ? `reward ${result.reward}` : (result.error?.kind ?? 'no reward');
-    await proxyActivities<SharedActivities>(
-      onAnyWorker(`Record the result: ${result.status}, ${outcome}`),
-    ).recordResult(result);
+    await bookkeeping(`Record the result: ${result.status}, ${outcome}`, (worker) =>
+      worker.recordResult(result),
+    );
     upsertSearchAttributes([{ key: SEARCH.status, value: result.status }]);
     setCurrentDetails(`${result.status}, ${outcome}, after ${result.turns} turns`);
     return result;
@@ -249,7 +248,7 @@ export class TrialRun {
     if (!slot) throw new Error(`"${summary}" needs a slot`);
     setCurrentDetails(`${summary}, on host ${slot.host}`);
     return this.timed(timing, () =>
-      call(proxyActivities<HostActivities>(onHost(slot.queue, this.limits, phase, summary)), slot.lease),
+      call(proxyActivities<HostActivities>(onHost(slot, this.limits, phase, summary)), slot.lease),
     );
   }
 

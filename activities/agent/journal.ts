@@ -1,3 +1,4 @@
+import { appendFileSync } from 'node:fs';
 import { open, rm, type FileHandle } from 'node:fs/promises';
 import { z } from 'zod';
 import { entrySchema, type Entry, type EntryData } from '../../core/trajectory';
@@ -7,6 +8,9 @@ import type { StepContext } from '../steps';
 
 const headerSchema = z.object({ version: z.literal(1) });
 const HEADER: z.output<typeof headerSchema> = { version: 1 };
+
+/** These can be worked out again from the entries before, so they wait for the next entry's sync. */
+const DERIVED: Entry['type'][] = ['messages', 'snapshot'];
 
 const line = (value: unknown): string => `${JSON.stringify(value)}\n`;
 
@@ -83,7 +87,7 @@ export class Journal {
     return this.context.attempt > 1 && this.entries.length === this.earlier.length + this.recorded.length;
   }
 
-  /** The next entry: the recorded one if there is one, else what `produce` gives, once that is on disk. */
+  /** The next entry: the recorded one if there is one, else what `produce` gives, once that is written. */
   async next<T extends Entry['type']>(
     type: T,
     turn: number,
@@ -94,8 +98,8 @@ export class Journal {
       this.context.assertCurrent();
       const { data, elapsedMs = 0 } = await produce();
       entry = { type, turn, elapsed_ms: Math.round(elapsedMs * 10) / 10, data } as Entry;
-      await this.file.appendFile(line(entry));
-      await this.file.datasync();
+      appendFileSync(this.file.fd, line(entry));
+      if (!DERIVED.includes(type)) await this.file.datasync();
       this.context.assertCurrent();
     } else if (entry.type !== type || entry.turn !== turn) {
       throw new Error(

@@ -1,6 +1,6 @@
 import { activityInfo, ApplicationFailure } from '@temporalio/activity';
 import { randomBytes } from 'node:crypto';
-import { withOverrides, type TaskTimeouts } from '../../core/deadlines';
+import { heartbeatTimeoutMs, withOverrides, type TaskTimeouts } from '../../core/deadlines';
 import { InputError } from '../../core/errors';
 import { hostQueue } from '../../core/names';
 import type { TrialIdentity } from '../../core/outcome';
@@ -24,6 +24,7 @@ export interface Slot {
   queue: string;
   lease: string;
   attempt: number;
+  heartbeat_timeout_ms: number;
   task: TaskTimeouts;
   plan?: StepPlan;
 }
@@ -82,6 +83,7 @@ export function acquireSlot(
     queue: hostQueue(pool.task_queue, host.id),
     lease: lease.name,
     attempt,
+    heartbeat_timeout_ms: heartbeatTimeoutMs(host.leases.capacity),
     task: lease.data.timeouts,
     plan: task.plan,
   };

@@ -1,4 +1,4 @@
-import { appendFileSync, existsSync, writeFileSync } from 'node:fs';
+import { appendFileSync, writeFileSync } from 'node:fs';
 import { basename, join } from 'node:path';
 import { z } from 'zod';
 import { sha256 } from '../../core/digest';
@@ -38,6 +38,12 @@ export type LeaseData = z.output<typeof leaseSchema>;
 /** This attempt no longer speaks for its trial, and must change nothing. */
 export class FencedError extends Error {}
 
+/** A lease that has been freed has no files. */
+const showsClosed = (files: string[]): boolean => files.length === 0 || files.includes('closed');
+
+const numbersIn = (files: string[], prefix: string): number[] =>
+  files.filter((name) => name.startsWith(`${prefix}.`)).map((name) => Number(name.slice(prefix.length + 1)));
+
 /** A slot in use: a folder that holds what the host knows of the trial until the slot is released. */
 export class Lease {
   constructor(
@@ -65,7 +71,7 @@ export class Lease {
   }
 
   get isClosed(): boolean {
-    return existsSync(this.path('closed')) || !existsSync(this.dir);
+    return showsClosed(listDir(this.dir));
   }
 
   /** False for a slot that was taken by an attempt which Temporal had already given up on. */
@@ -84,8 +90,7 @@ export class Lease {
 
   /** The numbers N for which a file `<prefix>.N` exists, in order. */
   numbered(prefix: string): number[] {
-    const names = listDir(this.dir).filter((name) => name.startsWith(`${prefix}.`));
-    return names.map((name) => Number(name.slice(prefix.length + 1))).sort((a, b) => a - b);
+    return numbersIn(listDir(this.dir), prefix).sort((a, b) => a - b);
   }
 
   /** Fences every earlier attempt at `step`, in any process. */
@@ -95,8 +100,9 @@ export class Lease {
   }
 
   assertCurrent(step: string, attempt: number): void {
-    if (this.isClosed) throw new FencedError('the trial is over');
-    if (this.numbered(`claim-${step}`).some((claimed) => claimed > attempt))
+    const files = listDir(this.dir);
+    if (showsClosed(files)) throw new FencedError('the trial is over');
+    if (numbersIn(files, `claim-${step}`).some((claimed) => claimed > attempt))
       throw new FencedError('a later attempt took over');
   }
 

@@ -14,8 +14,12 @@ export class Leases {
     readonly capacity: number,
   ) {}
 
+  get names(): string[] {
+    return listDir(this.dir);
+  }
+
   get used(): number {
-    return listDir(this.dir).length;
+    return this.names.length;
   }
 
   /** Null if the host is full, or holds a slot for this id that is not an earlier attempt's. */
@@ -47,9 +51,14 @@ export class Leases {
     return data && new Lease(join(this.dir, name), data);
   }
 
+  /** The ids of the trials that hold a slot. */
+  trialIds(): Set<string> {
+    return new Set(this.names.map((name) => name.slice(0, name.lastIndexOf('@'))));
+  }
+
   /** The leases of one trial, or of all. */
   all(trialId?: string): Lease[] {
-    const names = listDir(this.dir).filter((name) => trialId === undefined || name.startsWith(`${trialId}@`));
+    const names = this.names.filter((name) => trialId === undefined || name.startsWith(`${trialId}@`));
     return names.flatMap((name) => this.get(name) ?? []);
   }
 

@@ -71,10 +71,14 @@ export async function readVerifierOutput(store: Store, { id, steps }: TrialResul
   return (await Promise.all(outputs)).join('\n');
 }
 
-/** A trial's first result stands: the workflow, a reaper and a reader may each come to record a terminated one. */
-export async function writeResult(store: Store, result: TrialResult): Promise<void> {
-  if ((await readResult(store, result.id))?.submitted_at === result.submitted_at) return;
+/**
+ * A trial's first result stands: the workflow, a reaper and a reader may each come to record a terminated one.
+ * Returns whether this call wrote it.
+ */
+export async function writeResult(store: Store, result: TrialResult): Promise<boolean> {
+  if ((await readResult(store, result.id))?.submitted_at === result.submitted_at) return false;
   await store.put(result.id, FILE.result, JSON.stringify(result, null, 2));
+  return true;
 }
 
 export const readGroup = (store: Store, id: string): Promise<GroupResult | null> =>

@@ -1,6 +1,8 @@
 /** A deployment whose trials can be parked at any step, so that one fault meets all steps at once. */
 import Docker from 'dockerode';
 import { randomUUID } from 'node:crypto';
+import { mkdirSync, rmdirSync } from 'node:fs';
+import { join } from 'node:path';
 import { text } from 'node:stream/consumers';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { messagesOf } from '../../core/trajectory';
@@ -167,6 +169,19 @@ export class Stage extends Deployment {
     await begin({ files: prebuilt(`workdir = "${workdir}"`) });
     await until(() => hold.reached);
     return hold.release;
+  }
+
+  /** Runs a trial whose result cannot be stored, until that is being retried. The function that it returns mends the store. */
+  async blockResult(id: string) {
+    const release = await this.park(id, 'sampling');
+    const obstacle = join(this.trialsDir, id, 'result.json');
+    mkdirSync(obstacle, { recursive: true });
+    release();
+    await eventually(`${id} to retry its record`, async () => {
+      const activity = await this.pendingActivity(id);
+      return activity?.activityType.name === 'recordResult' && activity.attempt > 1;
+    });
+    return () => rmdirSync(obstacle);
   }
 
   parkedInside(id: string) {

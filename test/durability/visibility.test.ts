@@ -62,8 +62,13 @@ describeDocker('Temporal alone tells the story', () => {
 
   test.concurrent('each step has a summary', async () => {
     await stage.play('told', { request: { credit: { ...CREDIT, control: true } } });
-    const scheduled = (await events('told')).filter((event) => event.activityTaskScheduledEventAttributes);
-    expect(scheduled.map((event) => decode(event.userMetadata.summary))).toEqual([
+    await stage.temporal.workflow.getHandle('told').result();
+    const steps = (await events('told')).filter(
+      (event) =>
+        event.activityTaskScheduledEventAttributes ??
+        event.markerRecordedEventAttributes?.markerName === 'core_local_activity',
+    );
+    expect(steps.map((event) => decode(event.userMetadata.summary))).toEqual([
       'Check the request',
       'Wait for a host with a free slot',
       'Create the sandbox',

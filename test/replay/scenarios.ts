@@ -135,6 +135,14 @@ export const SCENARIOS: Record<string, Scenario> = {
     },
     expected: { reward: 1, retries: [{ step: 'agent' }] },
   },
+  'store-down': {
+    async play(stage, id) {
+      const mend = await stage.blockResult(id);
+      mend();
+      return stage.result(id);
+    },
+    expected: { reward: 1 },
+  },
   'host-lost': {
     flags: ['--host-grace', '8'],
     async play(stage, id) {

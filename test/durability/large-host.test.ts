@@ -1,0 +1,40 @@
+/** A host with many slots sends few heartbeats. Nothing but a frozen worker may have to wait for their timeout. */
+import { afterAll, beforeAll, expect, test } from '@jest/globals';
+import { NOTHING } from '../support/deployment';
+import { describeDocker } from '../support/docker';
+import { Stage } from './stage';
+
+describeDocker('on a host with 200 slots', () => {
+  const stage = new Stage({ flags: ['--max-concurrent', '200'] });
+  beforeAll(() => stage.start());
+  afterAll(() => stage.close());
+
+  test("a new worker ends a dead one's attempts itself, and leaves a living one's alone", async () => {
+    const release = await stage.park('large', 'sampling');
+    const first = stage.worker;
+    const scheduled = await stage.pendingActivity('large');
+    expect(Number(scheduled.activityOptions.heartbeatTimeout.seconds)).toBe(60);
+
+    const second = await stage.startWorker();
+    await stage.play('beside');
+    await second.stop();
+    expect(await stage.pendingActivity('large')).toMatchObject({ attempt: 1 });
+
+    await first.stop('SIGKILL');
+    await stage.takenOver('large', await stage.startWorker());
+    expect(await stage.pendingActivity('large')).toMatchObject({
+      attempt: 2,
+      lastFailure: { message: 'The worker died' },
+    });
+    release();
+    expect(await stage.result('large')).toMatchObject({ status: 'scored', reward: 1 });
+    expect(await stage.leftovers()).toEqual(NOTHING);
+  });
+
+  test('a result that cannot be stored is retried, with its slot free', async () => {
+    const mend = await stage.blockResult('unstored');
+    expect(await stage.leftovers()).toEqual(NOTHING);
+    mend();
+    expect(await stage.result('unstored')).toMatchObject({ status: 'scored', reward: 1 });
+  });
+});
