@@ -5,12 +5,9 @@ import { join } from 'node:path';
 import { z } from 'zod';
 import { InputError, messageOf } from '../core/errors';
 import { readJson, writeOnce } from './files';
+import { variable } from './variable';
 
 const identitySchema = z.object({ version: z.literal(1), host_id: z.string() });
-
-/** An environment variable, unless it is empty. */
-export const variable = (name: string): string | undefined =>
-  process.env[name] === '' ? undefined : process.env[name];
 
 export function defaultDataDir(): string {
   return (

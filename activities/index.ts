@@ -11,7 +11,7 @@ import type { TrialResult } from '../core/result';
 import { runAgent } from './agent/run-agent';
 import { heartbeating } from './heartbeat';
 import type { Host, Pool } from './host';
-import { MAIN, keepOnly, mainSandbox, provision, taskIn } from './provision';
+import { MAIN, destroyAllBut, mainSandbox, provision, taskIn } from './provision';
 import { beginLaterStep, type Unready } from './setup/task-step';
 import { acquireSlot, type Admission, type Slot } from './slots/acquire';
 import { destroySandboxes, releaseSlot } from './slots/release';
@@ -136,7 +136,7 @@ export function hostActivities(host: Host): HostActivities {
           name: 'begin',
           kind: 'sandbox',
           work: async (step) => {
-            await keepOnly(host, step, (role) => role === MAIN);
+            await destroyAllBut(host, step, (role) => role === MAIN);
             return beginLaterStep(await mainSandbox(host, step.lease), step, taskIn(step.lease, MAIN));
           },
         },

@@ -24,7 +24,7 @@ export function mainSandbox(host: Host, lease: Lease): Promise<Sandbox> {
 }
 
 /** Destroys the trial's other sandboxes, so that they do not share its one slot with the next. */
-export async function keepOnly(
+export async function destroyAllBut(
   host: Host,
   context: StepContext,
   isKept: (role: string) => boolean,

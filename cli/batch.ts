@@ -152,29 +152,14 @@ export async function runBatch(
   json: boolean,
   run: RunIdentity = newRun(),
 ): Promise<BatchOutcome> {
-  const { sandbox, allow_env, allow_compose, policy_keys, tools_file, agent_config } = given.pool;
-  const settings = {
-    ...given,
-    pool: batchPool(
-      given.hostId,
-      {
-        sandbox,
-        allow_env,
-        allow_compose,
-        policy_keys,
-        tools_file,
-        agent_config,
-      },
-      given,
-    ),
-  };
+  const settings = { ...given, pool: batchPool(given) };
   const log = createLogger(
     settings.logLevel,
     settings.logLevel === 'debug' ? undefined : join(settings.dataDir, 'run.log'),
   );
   const signalled = nextSignal();
   return withTrials(settings, async (trials, temporal) => {
-    const samples = await planRun(trials.store, jobs, run, sandbox);
+    const samples = await planRun(trials.store, jobs, run, settings.pool.sandbox);
     const kept = samples.flatMap(({ scored }) => scored ?? []);
     if (kept.length > 0)
       console.error(

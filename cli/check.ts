@@ -5,7 +5,8 @@ import { obstacles, type Venue } from '../activities/task/runnable';
 import { asVerifierTask, loadTask, loadTaskSteps, type Task } from '../activities/task/task';
 import { InputError, TrialError } from '../core/errors';
 import { gradingFrom, gradingSchema } from './grading';
-import { count, parseFlags, readSettings } from './settings';
+import { count, parseFlags } from './flag-values';
+import { readSettings } from './settings';
 import { taskDirsFrom, venueOf } from './tasks';
 import { plain } from './text';
 

@@ -4,7 +4,8 @@ import { setTimeout as sleep } from 'node:timers/promises';
 import { z } from 'zod';
 import { Leases } from '../activities/slots/leases';
 import { drainFile } from '../workers/admission';
-import { parseFlags, readSettings } from './settings';
+import { parseFlags } from './flag-values';
+import { readSettings } from './settings';
 
 const drainSchema = z.object({ wait: z.boolean(), undo: z.boolean().default(false) });
 

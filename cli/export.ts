@@ -11,7 +11,8 @@ import { writeHarborJob } from './formats/harbor';
 import { writePredictions } from './formats/swebench';
 import { slug } from './plan';
 import { noteUnfinished, select, selectionSchema, writingTo } from './selection';
-import { amount, parseFlags, readSettings } from './settings';
+import { amount, parseFlags } from './flag-values';
+import { readSettings } from './settings';
 import { plain, plural } from './text';
 
 const exportSchema = selectionSchema.extend({

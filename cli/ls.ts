@@ -2,7 +2,8 @@ import { z } from 'zod';
 import { listTrials } from '../client/listing';
 import { isFinal, STATUSES } from '../core/result';
 import { withTrials } from './session';
-import { count, pairs, parseFlags, readSettings } from './settings';
+import { count, pairs, parseFlags } from './flag-values';
+import { readSettings } from './settings';
 import { trialTable } from './text';
 
 const lsSchema = z.object({

@@ -3,7 +3,8 @@ import { openStore } from '../activities/store/open';
 import { slug } from './plan';
 import { writeReport } from './report/write';
 import { noteUnfinished, select, selectionSchema, writingTo } from './selection';
-import { amount, parseFlags, readSettings } from './settings';
+import { amount, parseFlags } from './flag-values';
+import { readSettings } from './settings';
 import { plain, plural } from './text';
 
 const reportSchema = selectionSchema.extend({ maxSizeMb: amount.refine((mb) => mb > 0, 'must be above 0') });

@@ -5,7 +5,8 @@ import { InputError } from '../core/errors';
 import { parseInput, parseJson } from '../core/parse';
 import { endpointSchema, hasPolicy, idSchema, type TrialRequest } from '../core/request';
 import { gradingFrom, gradingSchema } from './grading';
-import { count, pairs, seconds, type Settings } from './settings';
+import { count, pairs, seconds } from './flag-values';
+import type { Settings } from './settings';
 
 const oneOf = <const T extends [string, ...string[]]>(...names: T): z.ZodOptional<z.ZodType<T[number]>> =>
   z.enum(names, `must be one of ${names.join(', ')}`).optional();

@@ -1,6 +1,6 @@
 import { basename, dirname, parse, resolve } from 'node:path';
 import { underConfig } from '../activities/agent/config';
-import { variable } from '../activities/data-dir';
+import { variable } from '../activities/variable';
 import { assertReachable } from '../activities/policy/http';
 import { readRecording, type Recording } from '../activities/policy/recording';
 import { assertRunnable } from '../activities/task/runnable';
@@ -14,7 +14,8 @@ import { runBatch } from './batch';
 import { agentFor, isDataset, readDataset, taskDirFor } from './dataset';
 import { newRun, slug, type Job, type RunIdentity } from './plan';
 import { checkPolicyFlags, requestFrom, runSchema, withConfigModel, type RunFlags } from './run-flags';
-import { parseFlags, readSettings, type Settings } from './settings';
+import { parseFlags } from './flag-values';
+import { readSettings, type Settings } from './settings';
 import { taskDirsFrom, venueOf, warnOfGaps } from './tasks';
 import { checkHost } from './with-worker';
 

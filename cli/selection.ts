@@ -7,7 +7,7 @@ import { InputError, messageOf } from '../core/errors';
 import { hasLabels, labelTerms } from '../core/names';
 import { parseTrialId } from '../core/request';
 import type { TrialResult } from '../core/result';
-import { pairs } from './settings';
+import { pairs } from './flag-values';
 import { plural } from './text';
 
 export const selectionSchema = z.object({

@@ -1,13 +1,13 @@
 /** The gateway's own settings, those of Harbor's launch line included. */
 import { z } from 'zod';
 import type { AgentConfig } from '../activities/agent/config';
-import { variable } from '../activities/data-dir';
+import { variable } from '../activities/variable';
 import { parseInput, parseJson } from '../core/parse';
 import { MAX_TURNS, trialRequestSchema } from '../core/request';
 import { accessFor } from '../workers/gateway/access';
 import type { Gateway } from '../workers/gateway/gateway';
 import { gradingFrom, gradingSchema } from './grading';
-import { amount, count, parseFlags, parseVariable, port, seconds } from './settings';
+import { amount, count, parseFlags, parseVariable, port, seconds } from './flag-values';
 
 const serveSchema = gradingSchema.extend({
   host: z.string().min(1, 'must be an address'),

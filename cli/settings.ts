@@ -2,48 +2,22 @@ import { statSync } from 'node:fs';
 import { join, resolve } from 'node:path';
 import { z } from 'zod';
 import { loadAgentConfig, type LoadedConfig } from '../activities/agent/mini/load';
-import { defaultDataDir, openDataDir, variable } from '../activities/data-dir';
+import { defaultDataDir, openDataDir } from '../activities/data-dir';
+import { variable } from '../activities/variable';
 import type { Pool } from '../activities/host';
 import { canonicalSandbox } from '../activities/sandbox/names';
 import {
   checkTimeouts,
   DEFAULT_BACKSTOP_SEC,
   DEFAULT_HOST_GRACE_SEC,
-  MAX_SECONDS,
   type ServerTimeouts,
 } from '../core/deadlines';
 import { InputError } from '../core/errors';
 import { DEFAULT_TASK_QUEUE } from '../core/names';
 import { endpointSchema } from '../core/request';
 import type { HostSettings } from '../workers/settings';
+import { amount, count, pairs, parseFlags, parseVariable, seconds } from './flag-values';
 import { plain } from './text';
-
-const decimal = (what: string, fits: (value: number) => boolean): z.ZodType<number, string> =>
-  z
-    .string()
-    .trim()
-    .regex(/^\d+(\.\d+)?$/, `must be ${what}`)
-    .transform(Number)
-    .refine(fits, `must be ${what}`);
-
-export const seconds = decimal(
-  `a number of seconds above 0 and up to ${MAX_SECONDS}`,
-  (value) => value > 0 && value <= MAX_SECONDS,
-);
-export const count = decimal('a whole number above 0', (value) => Number.isSafeInteger(value) && value > 0);
-export const amount = decimal('a number, 0 or more', Number.isFinite);
-
-export const port = decimal('a port number', (value) => Number.isInteger(value) && value < 65_536);
-
-/** Repeated `key=value` flags. */
-export const pairs = z
-  .array(z.string().regex(/^[^=]+=/, 'must have the form key=value'))
-  .default([])
-  .transform((items) =>
-    Object.fromEntries(
-      items.map((item) => [item.slice(0, item.indexOf('=')), item.slice(item.indexOf('=') + 1)]),
-    ),
-  );
 
 const text = z
   .string()
@@ -80,26 +54,6 @@ const flagsSchema = z.object({
   keepImagesDays: amount.default(0),
   keepTrialsDays: amount.default(0),
 });
-
-/** Checks commander's options, and names a bad one as the user typed it. */
-export function parseFlags<S extends z.ZodType>(schema: S, flags: unknown): z.output<S> {
-  const parsed = schema.safeParse(flags, { reportInput: true });
-  if (parsed.success) return parsed.data;
-  const [issue] = parsed.error.issues;
-  const name = String(issue?.path[0]);
-  const flag =
-    name === 'samples' ? '-k' : `--${name.replace(/[A-Z]/g, (letter) => `-${letter.toLowerCase()}`)}`;
-  throw new InputError(`${flag} ${issue?.message}; got ${JSON.stringify(issue?.input)}.`);
-}
-
-/** An environment variable, checked. Unset or empty is undefined. */
-export function parseVariable(name: string, schema: z.ZodType<number, string>): number | undefined {
-  const parsed = schema.optional().safeParse(variable(name));
-  if (parsed.success) return parsed.data;
-  throw new InputError(
-    `${name} ${parsed.error.issues[0]?.message}; got ${JSON.stringify(variable(name))}. Correct it, or unset it.`,
-  );
-}
 
 function existingDir(given: string | undefined, what: string, source: string): string | undefined {
   const dir = given === undefined ? undefined : resolve(given);
@@ -157,19 +111,17 @@ export function readSettings(commandFlags: unknown, { waiting }: { waiting: bool
   const { path: dataDir, hostId } = openDataDir(flags.dataDir ?? defaultDataDir());
   const { maxConcurrent, pidsLimit, minFreeDiskMb, keepImagesDays, keepTrialsDays, logLevel } = flags;
   return {
-    ...{
-      dataDir,
-      hostId,
-      tasksDir,
-      tokenizersDir,
-      timeouts,
-      maxConcurrent,
-      pidsLimit,
-      minFreeDiskMb,
-      keepImagesDays,
-      keepTrialsDays,
-      logLevel,
-    },
+    dataDir,
+    hostId,
+    tasksDir,
+    tokenizersDir,
+    timeouts,
+    maxConcurrent,
+    pidsLimit,
+    minFreeDiskMb,
+    keepImagesDays,
+    keepTrialsDays,
+    logLevel,
     model,
     imagesDir,
     trialsDir: flags.trialsDir ?? join(dataDir, 'trials'),

@@ -9,7 +9,8 @@ import { parseTrialId } from '../core/request';
 import { isFinal, type Credit, type PathList, type TrialResult } from '../core/result';
 import { entriesOf, type Entry } from '../core/trajectory';
 import { withTrials } from './session';
-import { parseFlags, readSettings } from './settings';
+import { parseFlags } from './flag-values';
+import { readSettings } from './settings';
 import { number, plain, problemOf, signed, stateOf, table, turnsOf } from './text';
 
 const showSchema = z.object({ full: z.boolean().default(false), json: z.boolean().default(false) });

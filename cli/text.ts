@@ -43,7 +43,7 @@ export function problemOf({ returncode, timed_out, out_of_memory }: CommandRun):
 }
 
 /** The judged edit and what it was worth. */
-export function creditLine(credit: Credit | null): string {
+function creditLine(credit: Credit | null): string {
   if (!credit) return '-';
   const block = credit.blocks.find(({ idx }) => idx === credit.selected);
   if (credit.status !== 'ok' || !block)
@@ -62,14 +62,12 @@ export function stateOf(trial: Trial): string {
 export function trialTable(trials: Trial[]): string {
   const withCredit = trials.some((trial) => isFinal(trial) && trial.credit);
   const rows = trials.map((trial) => [
-    ...[
-      trial.id,
-      trial.task,
-      trial.status,
-      trial.reward === null ? '-' : number(trial.reward),
-      stateOf(trial),
-      String(trial.turns),
-    ],
+    trial.id,
+    trial.task,
+    trial.status,
+    trial.reward === null ? '-' : number(trial.reward),
+    stateOf(trial),
+    String(trial.turns),
     ...(withCredit ? [isFinal(trial) ? creditLine(trial.credit) : '-'] : []),
   ]);
   return table([

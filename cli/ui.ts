@@ -1,4 +1,4 @@
-import { variable } from '../activities/data-dir';
+import { variable } from '../activities/variable';
 import { InputError } from '../core/errors';
 import { nextSignal, withTrials } from './session';
 import { readSettings } from './settings';

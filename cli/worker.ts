@@ -3,7 +3,8 @@ import type { HostWorker } from '../workers/host';
 import { listen, metricsRoute } from '../workers/http';
 import { createLogger } from '../workers/log';
 import { nextSignal, withTrials } from './session';
-import { parseFlags, port, readSettings } from './settings';
+import { parseFlags, port } from './flag-values';
+import { readSettings } from './settings';
 import { checkHost, withWorker } from './with-worker';
 
 const workerSchema = z.object({ metricsPort: port.optional(), metricsHost: z.string() });

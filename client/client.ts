@@ -1,6 +1,7 @@
 import { randomUUID } from 'node:crypto';
 import { join } from 'node:path';
-import { defaultDataDir, openDataDir, variable } from '../activities/data-dir';
+import { defaultDataDir, openDataDir } from '../activities/data-dir';
+import { variable } from '../activities/variable';
 import { Pauses } from '../activities/pauses';
 import { openStore } from '../activities/store/open';
 import { FILE, readTrajectory } from '../activities/store/store';

@@ -15,6 +15,7 @@ const progressSchema = z.object({ turn: z.int() });
 
 const STEP_NAMES: Record<string, string> = {
   createSandbox: 'create',
+  beginStep: 'create',
   runAgent: 'agent',
   snapshot: 'snapshot',
   verify: 'verify',

@@ -99,7 +99,7 @@ const clamp = (value: number, low: number, high: number): number => Math.min(Mat
 export const heartbeatTimeoutMs = (slots: number): number => clamp(500 * slots, HEARTBEAT_TIMEOUT_MS, 60_000);
 
 /** What is kept back from a backstop, in proportion so that short trials are possible too. */
-export function reserves(backstopSec: number): { verifySec: number; cleanupSec: number } {
+function reserves(backstopSec: number): { verifySec: number; cleanupSec: number } {
   return { verifySec: clamp(backstopSec / 10, 2, 300), cleanupSec: clamp(backstopSec / 20, 4, 60) };
 }
 

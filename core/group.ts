@@ -4,7 +4,7 @@ import { parseInput } from './parse';
 import { parseTrialId, parseTrialRequest, trialRequestSchema, type Origin } from './request';
 import { trialResultSchema } from './result';
 
-export const MAX_GROUP_SIZE = 256;
+const MAX_GROUP_SIZE = 256;
 /** Members' ids extend the group's. */
 const MAX_GROUP_ID_LENGTH = 150;
 

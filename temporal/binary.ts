@@ -1,35 +1,19 @@
-import { execFile } from 'node:child_process';
-import { accessSync, constants, statSync } from 'node:fs';
 import { mkdir, rename, rm } from 'node:fs/promises';
 import { homedir } from 'node:os';
-import { delimiter, join, resolve } from 'node:path';
-import { promisify } from 'node:util';
-import { variable } from '../activities/data-dir';
+import { join, resolve } from 'node:path';
+import { variable } from '../activities/variable';
 import { listDir } from '../activities/files';
 import { withLock } from '../activities/lock';
+import { findProgram, isExecutable, runProgram } from '../activities/programs';
 import { clip, InputError, messageOf } from '../core/errors';
 
 const cacheDir = (): string => join(variable('XDG_CACHE_HOME') ?? join(homedir(), '.cache'), 'trialflow');
 const cachedBinary = (): string => join(cacheDir(), 'temporal');
 
-function isExecutable(path: string): boolean {
-  try {
-    accessSync(path, constants.X_OK);
-    return statSync(path).isFile();
-  } catch {
-    return false;
-  }
-}
-
-function onPath(program: string): string | undefined {
-  const dirs = (process.env.PATH ?? '').split(delimiter).filter(Boolean);
-  return dirs.map((dir) => resolve(dir, program)).find(isExecutable);
-}
-
 /** Temporal's CLI, which holds the server: by the setting, on PATH, or in the cache. */
 export function findTemporalBinary(): string | undefined {
   const setting = variable('TRIALFLOW_TEMPORAL_BIN');
-  if (setting === undefined) return onPath('temporal') ?? [cachedBinary()].find(isExecutable);
+  if (setting === undefined) return findProgram('temporal') ?? [cachedBinary()].find(isExecutable);
   if (isExecutable(setting)) return resolve(setting);
   throw new InputError(
     `TRIALFLOW_TEMPORAL_BIN=${setting} is not an executable file. Correct it, or unset it.`,
@@ -48,7 +32,7 @@ async function fromCondaForge(installer: string, dir: string): Promise<string> {
     'conda-forge',
     'temporalio-cli',
   ];
-  await promisify(execFile)(installer, args, { timeout: 600_000 });
+  await runProgram([installer, ...args], { signal: AbortSignal.timeout(600_000) });
   return join(dir, 'bin', 'temporal');
 }
 
@@ -74,7 +58,7 @@ export async function ensureTemporalBinary(notify: (message: string) => void): P
   return withLock(cachedBinary(), async () => {
     if (isExecutable(cachedBinary())) return cachedBinary();
     const scratch = join(cacheDir(), 'installing');
-    const installers = ['micromamba', 'mamba', 'conda'].flatMap((name) => onPath(name) ?? []).slice(0, 1);
+    const installers = [findProgram('micromamba', 'mamba', 'conda') ?? []].flat();
     const sources = [
       ...installers.map((installer) => ({
         name: 'conda-forge',

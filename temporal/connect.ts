@@ -1,6 +1,6 @@
 import { Client, Connection } from '@temporalio/client';
 import { loadClientConnectConfig, type ClientConnectConfig } from '@temporalio/envconfig';
-import { variable } from '../activities/data-dir';
+import { variable } from '../activities/variable';
 import { InputError, messageOf, rootCause } from '../core/errors';
 import { EmbeddedTemporal } from './embedded';
 import { ensureSearchAttributes } from './search-attributes';

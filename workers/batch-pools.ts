@@ -19,14 +19,8 @@ const recordSchema = z.object({
 });
 
 /** Commands with the same settings share a queue. No other worker can be handed a trial that it would run differently. */
-export function batchPool(
-  hostId: string,
-  settings: Pick<
-    Pool,
-    'sandbox' | 'allow_env' | 'allow_compose' | 'policy_keys' | 'tools_file' | 'agent_config'
-  >,
-  { imagesDir, pidsLimit }: Pick<HostSettings, 'imagesDir' | 'pidsLimit'>,
-): Pool {
+export function batchPool({ hostId, pool, imagesDir, pidsLimit }: HostSettings & { pool: Pool }): Pool {
+  const { task_queue, batch, ...settings } = pool;
   const tools = [...readRegistry(settings.tools_file)];
   return {
     ...settings,

@@ -6,11 +6,10 @@ import {
   executeChild,
   isCancellation,
   ParentClosePolicy,
-  proxyActivities,
   upsertSearchAttributes,
   workflowInfo,
 } from '@temporalio/workflow';
-import type { CheckedRequest, SharedActivities } from '../activities';
+import type { CheckedRequest } from '../activities';
 import { asMember, groupResultOf, memberId, type Member } from '../core/advantages';
 import { deadlines } from '../core/deadlines';
 import { messageOf } from '../core/errors';
@@ -19,14 +18,14 @@ import { SEARCH } from '../core/names';
 import type { Origin, TrialSpec } from '../core/request';
 import { withOwnSeed } from '../core/sample';
 import { queuedAttributes, startOptions } from '../core/start';
-import { onAnyWorker } from './options';
+import { bookkeeping } from './bookkeeping';
 import { trial } from './trial';
 
 /** n samples of one task, as child trials, with their advantages. */
 export async function group(request: GroupRequest, origin: Origin = {}): Promise<GroupResult> {
   const { workflowId: id, startTime } = workflowInfo();
   const checked = await CancellationScope.nonCancellable(() =>
-    anyWorker('Check the request').checkGroupRequest(id, request, origin),
+    bookkeeping('Check the request', (worker) => worker.checkGroupRequest(id, request, origin)),
   );
   const { spec, request_sha256 } = checked;
   upsertSearchAttributes([
@@ -54,14 +53,13 @@ export async function group(request: GroupRequest, origin: Origin = {}): Promise
       request_sha256,
     };
     const result = groupResultOf(identity, all, aborted ? 'aborted' : members.counted, Date.now());
-    await anyWorker(`Record the result: ${result.rewards.length} of ${spec.n} scored`).recordGroup(result);
+    await bookkeeping(`Record the result: ${result.rewards.length} of ${spec.n} scored`, (worker) =>
+      worker.recordGroup(result),
+    );
     upsertSearchAttributes([{ key: SEARCH.status, value: result.status }]);
     return result;
   });
 }
-
-const anyWorker = (summary: string): SharedActivities =>
-  proxyActivities<SharedActivities>(onAnyWorker(summary));
 
 /** The samples must differ: a shared key would repeat one choice of block. */
 function sampleOf({ n, on_failure, max_refills, oversample, ...spec }: GroupSpec, index: number): TrialSpec {

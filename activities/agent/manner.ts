@@ -2,7 +2,7 @@ import { posix } from 'node:path';
 import { TrialError } from '../../core/errors';
 import type { TrialSpec } from '../../core/request';
 import type { CommandRun, Message, Reply } from '../../core/trajectory';
-import { housekeep } from '../install';
+import { housekeep } from '../housekeeping';
 import { MAX_OUTPUT_BYTES } from '../sandbox/output';
 import { quote, sh } from '../sandbox/shell';
 import type { StepContext } from '../steps';

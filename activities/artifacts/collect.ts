@@ -3,7 +3,7 @@ import { posix } from 'node:path';
 import { Readable } from 'node:stream';
 import { z } from 'zod';
 import { readJson, writeOnce } from '../files';
-import { housekeep, isDiskFull } from '../install';
+import { housekeep, isDiskFull } from '../housekeeping';
 import type { Sandbox } from '../sandbox/sandbox';
 import { quote, sh } from '../sandbox/shell';
 import { enterNetwork } from '../setup/network';

@@ -1,7 +1,7 @@
 import { randomUUID } from 'node:crypto';
 import { posix } from 'node:path';
 import { TrialError } from '../../core/errors';
-import { housekeep } from '../install';
+import { housekeep } from '../housekeeping';
 import type { Sandbox } from '../sandbox/sandbox';
 import { sh } from '../sandbox/shell';
 import type { StepContext } from '../steps';

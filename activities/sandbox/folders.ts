@@ -1,7 +1,9 @@
 /** For the back ends that keep each sandbox in a folder of its name. */
 import { join } from 'node:path';
 import { listDir } from '../files';
+import { runProgram } from '../programs';
 import type { SandboxRef } from './sandbox';
+import { bundledScript, sh } from './shell';
 
 export const folderOf = (root: string, { trialId, role }: SandboxRef): string =>
   join(root, `${trialId}@${role}`);
@@ -12,4 +14,13 @@ export function listFolders(root: string, trialId?: string): SandboxRef[] {
     return { trialId: id, role };
   });
   return refs.filter((ref) => trialId === undefined || ref.trialId === trialId);
+}
+
+export async function removeFolder(dir: string): Promise<void> {
+  await runProgram([
+    'bash',
+    '-p',
+    '-c',
+    bundledScript('sandbox/remove-folder.sh') + sh`remove_folder ${dir}`,
+  ]);
 }

@@ -2,6 +2,7 @@ import type { Readable } from 'node:stream';
 import { TrialError } from '../../core/errors';
 import type { Feature } from '../task/features';
 import type { Task } from '../task/task';
+import type { Gaps } from './gaps';
 import type { Channel } from './runner';
 
 export interface Command {
@@ -100,8 +101,7 @@ export interface SandboxProvider {
   readonly features?: readonly Feature[];
   /** Describes the back end, or throws an InputError that says how to make it work. */
   check(): Promise<string>;
-  /** What the task asks for that this back end cannot give (`refused`) or does not enforce (`ignored`). */
-  gaps(task: Task): { refused: string[]; ignored: string[] };
+  gaps(task: Task): Gaps;
   /** Throws the InputError that `create` would, where `gaps` cannot tell. It makes nothing. */
   vet?(spec: Pick<SandboxSpec, 'task' | 'env' | 'consent'>): Promise<void>;
   /** Adopts the sandbox if it exists already. After an abort or an error, `destroy` removes whatever was made. */

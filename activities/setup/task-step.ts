@@ -2,7 +2,8 @@
 import { randomUUID } from 'node:crypto';
 import { existsSync } from 'node:fs';
 import { join } from 'node:path';
-import { insist, mendScripts } from '../install';
+import { insist } from '../housekeeping';
+import { mendScripts } from '../install';
 import { SandboxBrokenError, type Sandbox } from '../sandbox/sandbox';
 import { sh } from '../sandbox/shell';
 import type { StepContext } from '../steps';

@@ -3,7 +3,7 @@ import type { CreditBlock, PathList, TrialResult } from '../../core/result';
 import { entriesOf } from '../../core/trajectory';
 import { readJournal } from '../agent/journal';
 import type { Host } from '../host';
-import { isDiskFull } from '../install';
+import { isDiskFull } from '../housekeeping';
 import { mainSandbox } from '../provision';
 import { SandboxBrokenError } from '../sandbox/sandbox';
 import type { StepContext } from '../steps';

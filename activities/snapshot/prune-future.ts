@@ -1,5 +1,5 @@
 import { clip, TrialError } from '../../core/errors';
-import { housekeep } from '../install';
+import { housekeep } from '../housekeeping';
 import type { Sandbox } from '../sandbox/sandbox';
 import { bundledScript, sh } from '../sandbox/shell';
 import type { StepContext } from '../steps';

@@ -1,12 +1,12 @@
 import { randomUUID } from 'node:crypto';
 import { clip } from '../../core/errors';
-import { housekeep } from '../install';
+import { housekeep } from '../housekeeping';
 import type { Sandbox } from '../sandbox/sandbox';
 import { bundledScript, quote, sh } from '../sandbox/shell';
 import type { StepContext } from '../steps';
 import { decodePath, fieldsOf } from './paths';
 
-export const MAX_PATCH_BYTES = 64 * 2 ** 20;
+const MAX_PATCH_BYTES = 64 * 2 ** 20;
 
 /** Git could not do it. This costs the trial its patch or its credit, never its reward. */
 export class SnapshotError extends Error {}

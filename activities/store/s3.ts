@@ -9,7 +9,7 @@ import {
   type _Object,
 } from '@aws-sdk/client-s3';
 import { InputError, messageOf } from '../../core/errors';
-import { variable } from '../data-dir';
+import { variable } from '../variable';
 import type { Store } from './store';
 
 // The SDK's notice about Node 20 would break up the JSON log.

@@ -2,7 +2,7 @@ import type { Deadlines } from '../../core/deadlines';
 import { TrialError } from '../../core/errors';
 import type { Verdict } from '../../core/outcome';
 import type { Host } from '../host';
-import { keepOnly, provision, taskIn } from '../provision';
+import { destroyAllBut, provision, taskIn } from '../provision';
 import type { PatchRef } from '../snapshot/export';
 import { SnapshotError, Workspace } from '../snapshot/workspace';
 import type { StepContext } from '../steps';
@@ -26,7 +26,7 @@ export async function verifyFresh(
   // A retry after a crash finds the same sandbox again. A retry after a fault gets a new one.
   const role = `${name.replaceAll('-', '')}try${faults}`;
   try {
-    await keepOnly(host, context, (other) => belongsTo(role, other));
+    await destroyAllBut(host, context, (other) => belongsTo(role, other));
     const bytes = await host.store.get(lease.id, patch.file);
     if (!bytes) throw new SnapshotError(`${patch.file} is missing from the store`);
     const sandbox = await provision(host, context, role, limits);

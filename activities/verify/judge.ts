@@ -5,7 +5,7 @@ import { zeroVerdict, type Verdict } from '../../core/outcome';
 import { collectArtifacts, hasArtifacts, type Manifest } from '../artifacts/collect';
 import { restoreArtifacts } from '../artifacts/restore';
 import type { Host } from '../host';
-import { keepOnly, provision, taskIn } from '../provision';
+import { destroyAllBut, provision, taskIn } from '../provision';
 import { SandboxBrokenError, type Sandbox } from '../sandbox/sandbox';
 import type { StepContext } from '../steps';
 import { asVerifierTask, type Task } from '../task/task';
@@ -86,7 +86,7 @@ class Judge {
     const { lease, faults } = context;
     // A retry after a crash finds the same sandbox again. A retry after a fault gets a new one.
     const role = `${work.role}step${lease.taskStep}try${faults}`;
-    await keepOnly(host, context, (other) => other === role || (other === work.role && !this.isLast));
+    await destroyAllBut(host, context, (other) => other === role || (other === work.role && !this.isLast));
     const sandbox = await provision(host, context, role, work.limits, task);
     const script = `${sandbox.paths.tests}/test.sh`;
     if (task.verifier.uploads.length === 0 && !(await sandbox.readFile(script, 1)))

@@ -1,7 +1,8 @@
 import { InputError, TrialError } from '../../core/errors';
 import { zeroVerdict, type Verdict } from '../../core/outcome';
 import type { Host } from '../host';
-import { housekeep, installFolder } from '../install';
+import { housekeep } from '../housekeeping';
+import { installFolder } from '../install';
 import type { Sandbox } from '../sandbox/sandbox';
 import { sh } from '../sandbox/shell';
 import { enterNetwork } from '../setup/network';

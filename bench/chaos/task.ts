@@ -4,7 +4,7 @@ import { BASE_IMAGE } from '../../test/support/base-image';
 import { SUBMIT } from '../../test/support/policy';
 import { writeFiles } from '../../test/support/tasks';
 
-export const TURNS = 10;
+const TURNS = 10;
 /** The request's limit on one model call, which is what ends a `policy-hang`. */
 const REQUEST_TIMEOUT_SEC = 5;
 

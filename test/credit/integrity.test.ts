@@ -2,6 +2,7 @@ import { describe, expect, test } from '@jest/globals';
 import Docker from 'dockerode';
 import { readFileSync, writeFileSync } from 'node:fs';
 import { dirname, join } from 'node:path';
+import { gradingFrom, gradingSchema } from '../../cli/grading';
 import { HELLO, useDeployment, verifier } from '../e2e/trials';
 import { BASE_IMAGE, describeDocker } from '../support/docker';
 import { makeTask, tempDir } from '../support/tasks';
@@ -99,6 +100,18 @@ describeDocker('in Docker', () => {
     }
   });
 
+  test.concurrent("under no_network, credit's sandboxes have none either", async () => {
+    const files = verifier(
+      '[[ -e hello.txt && ! -e /sys/class/net/eth0 ]]; echo $(($? == 0)) >$logs/reward.txt',
+    );
+    const { result } = await trial([HELLO], {
+      files,
+      guards: { no_network: true },
+      credit: { utility: 'reward' },
+    });
+    expect(result).toMatchObject({ reward: 1, credit: { status: 'ok', blocks: [{ delta: 1 }] } });
+  });
+
   test.concurrent('a history that cannot be pruned fails the trial before any model call', async () => {
     const files = {
       'environment/Dockerfile': `${PYTEST['environment/Dockerfile']}RUN git init -q; rm $(which -a git | sort -u) || :`,
@@ -139,6 +152,15 @@ describe('on the local sandbox', () => {
     const files = verifier('ls | grep -c conftest >$logs/reward.txt');
     const { id, result } = await trial(['touch conftest.py'], { files });
     expect([result.reward, (await regrade(id, DROP)).reward]).toEqual([1, 0]);
+  });
+
+  test('regrade keeps the mode and guards of the first verdict, and flags add to them', () => {
+    const first = gradingFrom(gradingSchema.parse({ verify: 'fresh', testPath: ['a'] }));
+    expect(gradingFrom(gradingSchema.parse({ network: false, testPath: ['b'] }), first)).toMatchObject({
+      verify: 'fresh',
+      guards: { no_network: true },
+      test_paths: { also: ['a', 'b'] },
+    });
   });
 
   test.concurrent('a stored patch that gives another tree is not judged', async () => {

@@ -8,7 +8,7 @@ import { toolCall } from '../support/policy';
 import { writeFiles } from '../support/tasks';
 
 export const MARKUP = '</script><!-- <img src=x onerror="document.title=1"> <b>&amp;</b>';
-export const GROUP_SIZE = 8;
+const GROUP_SIZE = 8;
 const START = Date.parse('2026-03-02T09:00:00Z');
 
 const PATCH = `diff --git "a/src/caf\\303\\251 a.py" "b/src/caf\\303\\251 a.py"

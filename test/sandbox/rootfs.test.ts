@@ -8,7 +8,7 @@ import type { AddressInfo } from 'node:net';
 import { dirname, join } from 'node:path';
 import { gzipSync } from 'node:zlib';
 import { listDir } from '../../activities/files';
-import { findProgram } from '../../activities/sandbox/programs';
+import { findProgram } from '../../activities/programs';
 import { sha256 } from '../../core/digest';
 import { whyMissing } from '../support/sandboxes';
 import { needsSandbox, skipping } from '../support/skip';

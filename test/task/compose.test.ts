@@ -33,6 +33,7 @@ describeDocker('a Compose project', () => {
             container_name: 'fixed-name',
             ports: ['8000:8000'],
             restart: 'always',
+            labels: { 'trialflow.egress': 'bridge', own: 'kept' },
             deploy: { resources: { limits: { memory: '64M' } } },
             volumes: ['data:/data', '${HOST_AGENT_LOGS_PATH}:/shared'],
             healthcheck: { test: 'test -e /shared/word', interval: '0.2s', retries: 100 },
@@ -61,6 +62,8 @@ describeDocker('a Compose project', () => {
         Memory: 2 ** 26,
         RestartPolicy: { Name: 'on-failure' },
       });
+      const { Labels } = (await db.inspect()).Config;
+      expect([Labels['trialflow.egress'], Labels.own]).toEqual([undefined, 'kept']);
       expect((await remains(spec)).join()).not.toContain('fixed');
 
       const adopted = await host.newProvider().create(spec, new AbortController().signal);

@@ -87,6 +87,12 @@ describe('whether a task can run', () => {
     expect(() => assertRunnable(task, wanted, venue())).toThrow('cannot be verified "fresh"');
   });
 
+  test("several steps cannot have git's future pruned", () => {
+    const task = loadTask(makeTask({ ...STEPS, 'task.toml': 'steps = [{ name = "a" }, { name = "b" }]' }));
+    const wanted = { agent: { name: 'nop' }, guards: { prune_git_future: true } };
+    expect(() => assertRunnable(task, wanted, venue())).toThrow('cannot be pruned');
+  });
+
   test('what only the oracle needs stops no other agent', () => {
     expect(obstaclesOf({ 'solution/solve.sh': null, 'task.toml': 'solution.env.A = "${HOME}"' })).toEqual([]);
   });

@@ -7,7 +7,7 @@ export interface WithId {
 }
 
 /** A longer wait is cut to this. */
-export const MAX_WAIT_SEC = 3600;
+const MAX_WAIT_SEC = 3600;
 
 export const waitSchema = z.object({
   wait: z.coerce.number().min(0).default(0).describe('Seconds to hold the request while it is unfinished.'),

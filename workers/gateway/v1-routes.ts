@@ -20,7 +20,7 @@ import type { Gateway } from './gateway';
 import { longPoll, type WithId } from './requests';
 import type { Status } from './status';
 
-export const STORED_FILES = [
+const STORED_FILES = [
   { route: 'trajectory', file: FILE.trajectory, type: 'application/json' },
   { route: FILE.routedExperts, file: FILE.routedExperts, type: 'application/octet-stream' },
   { route: 'patch', file: FILE.finalPatch, type: 'application/octet-stream' },

@@ -6,6 +6,7 @@ import { sha256 } from '../../../core/digest';
 import { InputError, messageOf, TrialError } from '../../../core/errors';
 import type { Feature } from '../../task/features';
 import { Connections } from '../connections';
+import type { Gaps } from '../gaps';
 import type { Backend, RunnerSandbox } from '../runner-sandbox';
 import {
   SandboxBrokenError,
@@ -64,7 +65,7 @@ export class DockerProvider implements SandboxProvider {
     }
   }
 
-  gaps({ environment }: SandboxSpec['task']): { refused: string[]; ignored: string[] } {
+  gaps({ environment }: SandboxSpec['task']): Gaps {
     const hasImage =
       environment.hasDockerfile || (environment.image ?? environment.composeFile) !== undefined;
     return {

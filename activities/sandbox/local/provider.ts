@@ -1,22 +1,21 @@
-import { execFile, spawn } from 'node:child_process';
+import { spawn } from 'node:child_process';
 import { existsSync } from 'node:fs';
 import { cp, mkdir, readFile, realpath, rename, rm, writeFile } from 'node:fs/promises';
 import { join, relative } from 'node:path';
-import { promisify } from 'node:util';
 import { z } from 'zod';
 import { InputError, messageOf } from '../../../core/errors';
 import { writeOnce } from '../../files';
 import { withLock } from '../../lock';
+import { runProgram } from '../../programs';
 import type { Task } from '../../task/task';
 import { Connections } from '../connections';
 import { folderOf, listFolders } from '../folders';
+import { named, type Gaps } from '../gaps';
 import { sandboxMark } from '../marks';
 import type { Backend, RunnerSandbox } from '../runner-sandbox';
 import { SandboxLostError, type SandboxProvider, type SandboxRef, type SandboxSpec } from '../sandbox';
 import { bundledScript, sh } from '../shell';
 import { localChannel } from './channel';
-
-const run = promisify(execFile);
 
 const configSchema = z.object({ version: z.literal(1), env: z.record(z.string(), z.string()) });
 
@@ -31,24 +30,22 @@ export class LocalProvider implements SandboxProvider {
 
   async check(): Promise<string> {
     try {
-      const { stdout } = await run('bash', ['-c', 'echo "$BASH_VERSION"']);
-      return `bash ${stdout.trim()} on this machine, with no isolation`;
+      const version = await runProgram(['bash', '-c', 'echo "$BASH_VERSION"']);
+      return `bash ${version.trim()} on this machine, with no isolation`;
     } catch (error) {
       throw new InputError(`The local sandbox needs bash on PATH: ${messageOf(error)}`);
     }
   }
 
-  gaps({ environment, agent, verifier }: Task): { refused: string[]; ignored: string[] } {
-    const asked = (fields: Record<string, unknown>): string[] =>
-      Object.keys(fields).filter((name) => fields[name]);
+  gaps({ environment, agent, verifier }: Task): Gaps {
     return {
-      refused: asked({
+      refused: named({
         'agent.user': agent.user,
         'verifier.user': verifier.user,
         'environment.workdir': environment.workdir,
         'environment.network_mode = "no-network"': !environment.network,
       }),
-      ignored: asked({
+      ignored: named({
         'the image': environment.hasDockerfile || environment.image,
         'environment.cpus': environment.cpus,
         'environment.memory_mb': environment.memoryMb,
@@ -79,7 +76,7 @@ export class LocalProvider implements SandboxProvider {
   async destroy(ref: SandboxRef): Promise<void> {
     const dir = folderOf(this.root, ref);
     this.connections.close(dir);
-    await run('bash', ['-p', '-c', removal(dir)]);
+    await runProgram(['bash', '-p', '-c', removal(dir)]);
   }
 
   storagePath(): Promise<undefined> {

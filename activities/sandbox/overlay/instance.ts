@@ -9,7 +9,7 @@ import { sha256 } from '../../../core/digest';
 import { TrialError } from '../../../core/errors';
 import { readJson, readText, writeOnce } from '../../files';
 import { descendantsOf, isAlive, kill, killAll, processStampSchema, stampOf } from '../../processes';
-import { runProgram } from '../programs';
+import { runProgram } from '../../programs';
 import { DEFAULT_PATH, type Image } from '../rootfs/image';
 import { bundledScript, quote, sh } from '../shell';
 import { confine, HOSTNAME, isRootless, type Launcher } from './launcher';
@@ -184,7 +184,7 @@ export class Instance {
 }
 
 /** The launcher gave up. An image without bash is the task's fault, and anything else the machine's. */
-export class LaunchError extends TrialError {
+class LaunchError extends TrialError {
   constructor(readonly detail: string) {
     const lacksBash = /(bash|env)\W+(No such file|not found)/i.test(detail);
     super(

@@ -3,7 +3,7 @@ import { constants, existsSync, mkdirSync, writeFileSync } from 'node:fs';
 import { cpus, release } from 'node:os';
 import { dirname, join } from 'node:path';
 import { readText } from '../../files';
-import { mayAccess } from '../programs';
+import { mayAccess } from '../../programs';
 import { isRootless } from './launcher';
 
 const CGROUP_FS = '/sys/fs/cgroup';

@@ -6,7 +6,7 @@ import { join } from 'node:path';
 import type { Readable } from 'node:stream';
 import { readText } from '../../files';
 import { isAlive, stampOf, type ProcessStamp } from '../../processes';
-import { findProgram, mayAccess } from '../programs';
+import { findProgram, mayAccess } from '../../programs';
 
 /** slirp4netns passes what is sent here to the host's resolver. */
 const NAME_SERVER = 'nameserver 10.0.2.3';

@@ -5,7 +5,7 @@ import { Socket } from 'node:net';
 import { join } from 'node:path';
 import { codeOf } from '../../../core/errors';
 import { nullIfMissing } from '../../files';
-import { runProgram } from '../programs';
+import { runProgram } from '../../programs';
 import type { Channel } from '../runner';
 
 const { O_NONBLOCK, O_RDONLY, O_RDWR, O_WRONLY } = constants;

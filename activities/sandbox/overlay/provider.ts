@@ -6,8 +6,9 @@ import { withLock } from '../../lock';
 import type { Task } from '../../task/task';
 import { Connections } from '../connections';
 import { isRoot } from '../container';
-import { folderOf, listFolders } from '../folders';
-import { removeFolder, runProgram } from '../programs';
+import { folderOf, listFolders, removeFolder } from '../folders';
+import { runProgram } from '../../programs';
+import { named, type Gaps } from '../gaps';
 import { unbuildable } from '../rootfs/dockerfile';
 import type { Image } from '../rootfs/image';
 import { imageTools } from '../rootfs/sources';
@@ -23,9 +24,6 @@ import { hasOwnNetwork } from './network';
 
 const SHARED_NETWORK = "without slirp4netns and /dev/net/tun, trials share this machine's ports and loopback";
 const SETUP_TIMEOUT_MS = 60_000;
-
-const named = (fields: Record<string, unknown>): string[] =>
-  Object.keys(fields).filter((name) => fields[name]);
 
 /** Sandboxes with no daemon: the task's image as a folder, under an overlay, in namespaces that a launcher makes. */
 export class OverlayProvider implements SandboxProvider {
@@ -57,7 +55,7 @@ export class OverlayProvider implements SandboxProvider {
     ].join('; ');
   }
 
-  gaps({ environment, agent, verifier }: Task): { refused: string[]; ignored: string[] } {
+  gaps({ environment, agent, verifier }: Task): Gaps {
     const { cpu, memory, pids } = cgroupParents();
     const isBuilt = environment.image === undefined;
     return {

@@ -6,7 +6,7 @@ import { z } from 'zod';
 import { messageOf, TrialError } from '../../../core/errors';
 import { findApptainer } from '../overlay/apptainer';
 import { isRootless } from '../overlay/launcher';
-import { findProgram, runProgram } from '../programs';
+import { findProgram, runProgram } from '../../programs';
 import { imageAt, parseVariables, type Image } from './image';
 
 const SUFFIXES = ['', '.sif', '.tar', '.tar.gz', '.tar.xz', '.tar.zst'];

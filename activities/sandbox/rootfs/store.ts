@@ -5,7 +5,7 @@ import { sha256 } from '../../../core/digest';
 import { listDir, readJson, writeAtomic } from '../../files';
 import { withLock } from '../../lock';
 import { SharedWork } from '../../shared-work';
-import { removeFolder } from '../programs';
+import { removeFolder } from '../folders';
 import { imageAt, imageSchema, type Image } from './image';
 import { unpack, type Source } from './sources';
 

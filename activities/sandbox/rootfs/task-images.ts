@@ -15,7 +15,7 @@ import { BuildContext, ContextHashes } from '../docker/build-context';
 import { overlayBackend } from '../overlay/backend';
 import { CONTROL_DIR, Instance } from '../overlay/instance';
 import type { Launcher } from '../overlay/launcher';
-import { removeFolder } from '../programs';
+import { removeFolder } from '../folders';
 import { RunnerSandbox } from '../runner-sandbox';
 import { SandboxBrokenError } from '../sandbox';
 import { Build, declared } from './build';

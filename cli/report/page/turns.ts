@@ -6,7 +6,7 @@ import { counted, duration, signed } from './format';
 
 const FOLD_AFTER_LINES = 14;
 
-export function folded(summary: Child, body: Child, open = false): HTMLElement {
+function folded(summary: Child, body: Child, open = false): HTMLElement {
   return h('details', { open }, h('summary', '', summary), body);
 }
 

@@ -6,7 +6,7 @@ import { text } from 'node:stream/consumers';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { codeOf, InputError } from '../../../../core/errors';
 import { listDir, readJson, writeOnce } from '../../../files';
-import { isAlive, processStampSchema, stampOf } from '../../../processes';
+import { isAlive, kill, processStampSchema, stampOf } from '../../../processes';
 import { clientEnv } from '../engine';
 
 /** How long an earlier command gets to finish making things. */
@@ -27,14 +27,6 @@ export interface ComposeCall {
   note?: (pid: number) => void;
 }
 
-function killGroup(pid: number): void {
-  try {
-    process.kill(-pid, 'SIGKILL');
-  } catch (error) {
-    if (codeOf(error) !== 'ESRCH') throw error;
-  }
-}
-
 /** Runs `docker compose`, and returns what it printed. */
 export async function compose(args: string[], { input, env, signal, note }: ComposeCall): Promise<string> {
   signal?.throwIfAborted();
@@ -44,8 +36,8 @@ export async function compose(args: string[], { input, env, signal, note }: Comp
     throw codeOf(error) === 'ENOENT' ? new InputError(NO_COMPOSE) : error;
   });
   const pid = child.pid ?? NaN;
-  const kill = (): void => killGroup(pid);
-  signal?.addEventListener('abort', kill);
+  const end = (): void => kill(-pid);
+  signal?.addEventListener('abort', end);
   try {
     signal?.throwIfAborted();
     note?.(pid);
@@ -63,8 +55,8 @@ export async function compose(args: string[], { input, env, signal, note }: Comp
     const said = stderr.split('\n').filter((line) => /^\S/.test(line) && !line.includes('level=warning'));
     throw new ComposeError((said.join('\n') || stderr).trim().slice(-1000));
   } finally {
-    signal?.removeEventListener('abort', kill);
-    if (child.exitCode === null && child.signalCode === null) kill();
+    signal?.removeEventListener('abort', end);
+    if (child.exitCode === null && child.signalCode === null) end();
   }
 }
 
@@ -91,7 +83,7 @@ export async function endEarlierCommands(dir: string): Promise<void> {
     const stamp = readJson(join(dir, name), processStampSchema);
     const killAt = Date.now() + (name.startsWith('making') ? MAKING_MS : 0);
     while (stamp && isAlive(stamp)) {
-      if (Date.now() >= killAt) killGroup(stamp.pid);
+      if (Date.now() >= killAt) kill(-stamp.pid);
       await sleep(25);
     }
     rmSync(join(dir, name), { force: true });

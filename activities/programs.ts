@@ -1,13 +1,12 @@
 import { execFile } from 'node:child_process';
-import { accessSync, constants } from 'node:fs';
+import { accessSync, constants, statSync } from 'node:fs';
 import { delimiter, resolve } from 'node:path';
 import { promisify } from 'node:util';
-import { bundledScript, sh } from './shell';
 
 /** The path of the first of these programs that is on PATH. */
 export function findProgram(...names: string[]): string | undefined {
   const dirs = (process.env.PATH ?? '').split(delimiter).filter(Boolean);
-  return names.flatMap((name) => dirs.map((dir) => resolve(dir, name))).find(mayAccess(constants.X_OK));
+  return names.flatMap((name) => dirs.map((dir) => resolve(dir, name))).find(isExecutable);
 }
 
 export function mayAccess(mode: number): (path: string) => boolean {
@@ -21,6 +20,9 @@ export function mayAccess(mode: number): (path: string) => boolean {
   };
 }
 
+export const isExecutable = (path: string): boolean =>
+  mayAccess(constants.X_OK)(path) && statSync(path).isFile();
+
 /** Runs a program on the host and returns its output. If it fails, the error is the end of what it said. */
 export async function runProgram(
   [program = '', ...args]: string[],
@@ -33,13 +35,4 @@ export async function runProgram(
     const said = (error as { stderr?: string }).stderr?.trim().slice(-1000);
     throw said ? new Error(said, { cause: error }) : error;
   }
-}
-
-export async function removeFolder(dir: string): Promise<void> {
-  await runProgram([
-    'bash',
-    '-p',
-    '-c',
-    bundledScript('sandbox/remove-folder.sh') + sh`remove_folder ${dir}`,
-  ]);
 }
