@@ -1,3 +1,4 @@
+import type { FastifyInstance } from 'fastify';
 import { z } from 'zod';
 import type { HostWorker } from '../workers/host';
 import { listen, metricsRoute } from '../workers/http';
@@ -17,12 +18,14 @@ export async function main(_args: string[], flags: unknown): Promise<number> {
   const stopped = nextSignal();
 
   const work = async ({ registry }: HostWorker): Promise<void> => {
-    if (metricsPort === undefined) return void (await stopped);
-    const metrics = (await import('fastify')).fastify({ forceCloseConnections: true });
-    metricsRoute(metrics, registry);
-    log.info({ url: await listen(metrics, metricsHost, metricsPort) }, 'metrics ready');
+    let metrics: FastifyInstance | undefined;
+    if (metricsPort !== undefined) {
+      metrics = (await import('fastify')).fastify({ forceCloseConnections: true });
+      metricsRoute(metrics, registry);
+      log.info({ url: await listen(metrics, metricsHost, metricsPort) }, 'metrics ready');
+    }
     await stopped;
-    await metrics.close();
+    await metrics?.close();
   };
   await withTrials(
     settings,

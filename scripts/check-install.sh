@@ -23,7 +23,7 @@ const reward: number = result.reward;
 await client.close();
 if (reward !== 1) throw new Error(JSON.stringify(result));
 TS
-  npx tsc --strict --module node20 --types node --skipLibCheck use.mts
+  npx tsc --strict --module node20 --types node use.mts
 }
 
 check_pip() {

@@ -6,8 +6,6 @@ import { isAlive, stampOf } from '../activities/processes';
 import type { Lease } from '../activities/slots/lease';
 import { describe } from '../client/describe';
 
-/** temporal.api.enums.v1.PendingActivityState */
-const STARTED: number = 2;
 const AT_ONCE = 8;
 
 /** This process, as Temporal shows it. A restarted container often gets the same pid, so the start time is part of it. */
@@ -21,11 +19,14 @@ function isDeadWorkerOf(hostId: string, identity: string): boolean {
   return host === hostId && !isAlive({ pid: Number(pid), started });
 }
 
+/** Of temporal.api.enums.v1.PendingActivityState. */
+const isStarted = (state: number): boolean => state === 2;
+
 async function endDeadAttempts(hostId: string, client: Client, lease: Lease): Promise<void> {
   const [workflowId, runId] = [lease.id, lease.data.run_id];
   const pending = (await describe(client, workflowId, runId))?.raw.pendingActivities ?? [];
   for (const { activityId, state, lastWorkerIdentity } of pending) {
-    if (!activityId || state !== STARTED || !isDeadWorkerOf(hostId, lastWorkerIdentity ?? '')) continue;
+    if (!activityId || !isStarted(state ?? 0) || !isDeadWorkerOf(hostId, lastWorkerIdentity ?? '')) continue;
     // If a new attempt has begun since, this ends that one, and the next joins its work.
     const failure = ApplicationFailure.create({ message: 'The worker died', category: 'BENIGN' });
     await client.activity.fail({ workflowId, runId, activityId }, failure);

@@ -2,7 +2,6 @@
 import { mkdtempSync, rmSync } from 'node:fs';
 import { tmpdir } from 'node:os';
 import { join } from 'node:path';
-import { setTimeout as sleep } from 'node:timers/promises';
 import type { TrialResult } from '../../core/result';
 import { SUBMIT } from '../../test/support/policy';
 import { runCli } from '../../test/support/processes';
@@ -12,42 +11,35 @@ import { sglang } from '../../test/tokens/mocks/sglang';
 import { atMost, median, type Measure } from './measure';
 import { Rig, timed } from './rig';
 
-export const added: Measure = ({ signal }) =>
-  Rig.with({ slots: 32, signal }, async (rig) => {
-    const task = await rig.addTask(0);
-    await rig.ours(task, 1, { turns: 10 });
-    const { seconds, calls } = await rig.ours(task, 32, { turns: 100, think: () => sleep(1000) });
-    const loopsMs = calls.map((times) => (times.at(-1) ?? 0) - (times[0] ?? 0));
-    return [
-      atMost('Wall time added to 32 trials × 100 turns of a 1 s policy', ' %', seconds - 100, 5),
-      atMost('The same, between the first turn and the last', ' %', median(loopsMs) / 990 - 100, 5),
-    ];
-  });
-
 async function inTempDir<T>(use: (dir: string) => Promise<T>): Promise<T> {
   const dir = mkdtempSync(join(tmpdir(), 'trialflow-bench-'));
   return use(dir).finally(() => rmSync(dir, { recursive: true }));
 }
+
+/** The seconds of the steps that grow with a trial. The others' fixed cost would hide how they do. */
+const growing = ({ timings: { agent = NaN, snapshot = NaN, cleanup = NaN } }: TrialResult): number =>
+  agent + snapshot + cleanup;
 
 export const growth: Measure = ({ signal }) =>
   inTempDir((dir) =>
     Rig.with({ slots: 1, workerFlags: ['--tokenizers-dir', dir], signal }, async (rig) => {
       const { encode } = writeTokenizer(join(dir, 'chatml'), 'chatml');
       const task = await rig.addTask(0);
-      const byTurns = async (size: number): Promise<number> =>
-        (await rig.ours(task, 1, { turns: 100 * size })).seconds;
+      const play = async (task: string, turns: number, more?: object): Promise<number> =>
+        growing(await rig.run(rig.requestFor(task, rig.policy.add({ turns }), more)));
+      const byTurns = (size: number): Promise<number> => play(task, 100 * size);
       const byFiles = async (size: number): Promise<number> =>
-        (await rig.ours(await rig.addTask(1700 * size), 1, { turns: 30 }, { credit: {} })).seconds;
+        play(await rig.addTask(1700 * size), 30, { credit: {} });
       const byTokens = async (size: number): Promise<number> => {
         const experts = { layers: 48, top_k: 8 };
         const reply = (_call: unknown, turn: number): { ids: number[] } => {
-          const command = turn < 9 ? `: ${'x'.repeat(320 * size)}` : SUBMIT;
+          const command = turn < 9 ? `: ${'x'.repeat(1100 * size)}` : SUBMIT;
           const call = JSON.stringify({ name: 'bash', arguments: { command } });
           return { ids: encode(`<tool_call>\n${call}\n</tool_call><|im_end|>`) };
         };
         const engine = await startEngine(sglang, reply, { experts });
         const policy = { ...engine.spec, tokenizer: 'chatml' };
-        return timed(() => rig.run({ task, policy })).finally(() => engine.close());
+        return growing(await rig.run({ task, policy }).finally(() => engine.close()));
       };
 
       await byTokens(1);
@@ -55,9 +47,9 @@ export const growth: Measure = ({ signal }) =>
       for (const [what, seconds] of [
         ['1,000 turns against 100', byTurns],
         ['17,000 files against 1,700, with snapshots', byFiles],
-        ['30K tokens against 3K, with routed experts', byTokens],
+        ['100K tokens against 10K, with routed experts', byTokens],
       ] as const)
-        rows.push(atMost(`A trial's time: ${what}`, ' ×', (await seconds(10)) / (await seconds(1)), 10));
+        rows.push(atMost(`Time for ${what}`, ' ×', (await seconds(10)) / (await seconds(1)), 10));
       return rows;
     }),
   );

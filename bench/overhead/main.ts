@@ -1,9 +1,9 @@
 /** Measures trialflow's overhead beside its peers'. See docs/performance.md. */
 import { Command } from 'commander';
 import { machine, runProgram, table } from '../support/program';
-import { added, growth, start } from './alone';
-import type { Measure, Row } from './measure';
-import { throughput, trials, turn } from './peers';
+import { growth, start } from './alone';
+import { figure, type Measure, type Row } from './measure';
+import { added, throughput, trials, turn } from './peers';
 import { memory, scale } from './scale';
 
 const MEASURES: Record<string, Measure> = { turn, throughput, trials, added, growth, start, scale, memory };
@@ -33,14 +33,22 @@ runProgram(async (signal) => {
   console.log(
     table(
       ['Measure', 'trialflow', 'Peer', 'Target', 'Met'],
-      rows.map(({ what, ours, peer = '', target, met }) => [
+      rows.map(({ what, ours, peer = '', target = '', met }) => [
         what,
         ours,
         peer,
         target,
-        met ? 'yes' : '**no**',
+        met === undefined ? '' : met ? 'yes' : '**no**',
       ]),
     ),
   );
-  return rows.every(({ met }) => met) ? 0 : 1;
+  const profiles = rows.flatMap(({ cpu }) => cpu ?? []);
+  if (profiles[0])
+    console.log(
+      `\n${table(
+        ['CPU time (ms) of', ...Object.keys(profiles[0].ms)],
+        profiles.map(({ per, ms }) => [per, ...Object.values(ms).map((value) => figure(value, 2))]),
+      )}`,
+    );
+  return rows.some(({ met }) => met === false) ? 1 : 0;
 });

@@ -1,9 +1,13 @@
+import type { CpuTimes } from './cpu';
+
 export interface Row {
   what: string;
   ours: string;
   peer?: string;
-  target: string;
-  met: boolean;
+  target?: string;
+  met?: boolean;
+  /** Where the CPU time went while it was measured. */
+  cpu?: { per: string; ms: CpuTimes };
 }
 
 export interface Setting {
@@ -20,8 +24,8 @@ export function median(values: number[]): number {
   return ((sorted[(sorted.length - 1) >> 1] ?? NaN) + (sorted[sorted.length >> 1] ?? NaN)) / 2;
 }
 
-/** Three significant digits. */
-export const figure = (value: number): string => Number(value.toPrecision(3)).toLocaleString('en');
+export const figure = (value: number, digits = 3): string =>
+  Number(value.toPrecision(digits)).toLocaleString('en');
 
 export function against(
   what: string,
@@ -45,3 +49,6 @@ export const atMost = (what: string, unit: string, value: number, limit: number)
   target: `≤ ${limit}${unit}`,
   met: value <= limit,
 });
+
+/** A figure that has no target. */
+export const noted = (what: string, ours: string): Row => ({ what, ours });

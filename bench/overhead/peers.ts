@@ -1,13 +1,31 @@
 /** The measures that have a peer. */
+import type Docker from 'dockerode';
 import { readdirSync, readFileSync } from 'node:fs';
 import { join } from 'node:path';
-import { against, median, type Measure } from './measure';
+import { setTimeout as sleep } from 'node:timers/promises';
+import { countCpu } from './cpu';
+import { against, atMost, figure, noted, median, type Measure, type Row } from './measure';
 import { exec, Rig, timed, type Played } from './rig';
 
 const FILES = 1700;
 
-const turnMs = ({ calls: [times = []] }: Played): number =>
-  median(times.slice(1).map((at, turn) => at - (times[turn] ?? 0)));
+/** We and the peer take turns, so that a slow spell of the machine hits both. */
+const ROUNDS = 3;
+
+const turnsMs = ({ calls: [times = []] }: Played): number[] =>
+  times.slice(1).map((at, turn) => at - (times[turn] ?? 0));
+
+async function medianTurnMs(
+  ours: () => Promise<Played>,
+  peer: () => Promise<Played>,
+): Promise<[number, number]> {
+  const [own, peers]: [number[], number[]] = [[], []];
+  for (let round = 0; round < ROUNDS; round++) {
+    own.push(...turnsMs(await ours()));
+    peers.push(...turnsMs(await peer()));
+  }
+  return [median(own), median(peers)];
+}
 
 export const turn: Measure = ({ miniPython, signal }) =>
   Rig.with({ slots: 1, signal }, async (rig) => {
@@ -17,22 +35,17 @@ export const turn: Measure = ({ miniPython, signal }) =>
     const editing = { turns: 100, command: (n: number) => `echo ${n}${n % 5 === 0 ? ' >>d0/f1.py' : ''}` };
     const credit = { credit: { utility: 'reward', control: false } };
     await rig.ours(task, 1, plain);
+    const bare = await medianTurnMs(
+      () => rig.ours(task, 1, plain),
+      () => rig.mini(miniPython, task, 1, plain),
+    );
+    const withSnapshot = await medianTurnMs(
+      () => rig.ours(task, 1, editing, credit),
+      () => rig.mini(miniPython, task, 1, editing, 'snapshot'),
+    );
     return [
-      against(
-        'A turn, one trial',
-        ' ms',
-        [turnMs(await rig.ours(task, 1, plain)), turnMs(await rig.mini(miniPython, task, 1, plain))],
-        { atMost: 0.1 },
-      ),
-      against(
-        'The same with a snapshot of 1,700 files',
-        ' ms',
-        [
-          turnMs(await rig.ours(task, 1, editing, credit)),
-          turnMs(await rig.mini(miniPython, task, 1, editing, 'snapshot')),
-        ],
-        { atMost: 0.2 },
-      ),
+      against('A turn, one trial', ' ms', bare, { atMost: 0.1 }),
+      against('The same with a snapshot of 1,700 files', ' ms', withSnapshot, { atMost: 0.2 }),
     ];
   });
 
@@ -41,12 +54,52 @@ export const throughput: Measure = ({ miniPython, signal }) =>
     const task = await rig.addTask(0);
     const script = { turns: 100 };
     await rig.ours(task, 1, script);
+    const cpuSince = countCpu(rig.deployment);
     const ours = await rig.ours(task, 16, script);
+    const cpu = { per: 'A turn of 16 × 100, with its share of its trial', ms: cpuSince(1600) };
     const peer = await rig.mini(miniPython, task, 16, script);
     return [
-      against('Turns a second, 16 trials × 100 turns', '', [1600 / ours.seconds, 1600 / peer.seconds], {
-        atLeast: 4,
-      }),
+      {
+        ...against('Turns a second, 16 trials × 100 turns', '', [1600 / ours.seconds, 1600 / peer.seconds], {
+          atLeast: 4,
+        }),
+        cpu,
+      },
+    ];
+  });
+
+/** The least that any runner pays on Docker: a container for each trial, made, started and removed. */
+function containersAlone(docker: Docker, Image: string, count: number): Promise<number> {
+  const cycle = async (): Promise<void> => {
+    const container = await docker.createContainer({ Image, Cmd: ['sleep', '600'] });
+    await container.start().finally(() => container.remove({ force: true }));
+  };
+  return timed(() => Promise.all(Array.from({ length: count }, cycle)));
+}
+
+export const added: Measure = ({ miniPython, signal }) =>
+  Rig.with({ slots: 32, signal }, async (rig) => {
+    const task = await rig.addTask(0);
+    const script = { turns: 100, think: () => sleep(1000) };
+    const percent = (seconds: number, ideal: number): number => 100 * (seconds / ideal - 1);
+    const whole = ({ seconds }: Played): number => percent(seconds, script.turns);
+    const looping = ({ calls }: Played): number =>
+      percent(median(calls.map((times) => (times.at(-1) ?? 0) - (times[0] ?? 0))) / 1000, script.turns - 1);
+    await rig.ours(task, 1, { turns: 100 });
+    const ours = await rig.ours(task, 32, script);
+    const peer = await rig.mini(miniPython, task, 32, script);
+    const floor = await containersAlone(rig.deployment.docker, task, 32);
+    const row = (what: string, of: (played: Played) => number): Row => ({
+      ...atMost(what, ' %', of(ours), 5),
+      peer: `${figure(of(peer))} %`,
+    });
+    return [
+      row('Wall time added to 32 trials × 100 turns of a 1 s policy', whole),
+      row("The same, from a trial's first turn to its last", looping),
+      noted(
+        'The same, for Docker alone to make and remove 32 containers',
+        `${figure((100 * floor) / script.turns)} %`,
+      ),
     ];
   });
 
@@ -59,7 +112,9 @@ export const trials: Measure = ({ harbor, signal }) =>
         throw new Error('The oracle failed');
     };
     await oracle();
+    const cpuSince = countCpu(rig.deployment);
     const ours = await timed(() => Promise.all(Array.from({ length: count }, oracle)));
+    const cpu = { per: 'An oracle trial', ms: cpuSince(count) };
 
     const jobs = join(rig.deployment.tasksDir, 'jobs');
     const args = [
@@ -89,9 +144,15 @@ export const trials: Measure = ({ harbor, signal }) =>
       Math.max(...results.map((result) => Date.parse(result.finished_at))) -
       Math.min(...results.map((result) => Date.parse(result.started_at)));
     return [
-      against('Trials a minute, oracle, 8 at once', '', [(60 * count) / ours, (60_000 * count) / peerMs], {
-        atLeast: 3,
-      }),
+      {
+        ...against(
+          'Trials a minute, oracle, 8 at once',
+          '',
+          [(60 * count) / ours, (60_000 * count) / peerMs],
+          { atLeast: 3 },
+        ),
+        cpu,
+      },
     ];
   });
 

@@ -7,6 +7,7 @@ import { setTimeout as sleep } from 'node:timers/promises';
 import { openDataDir } from '../../activities/data-dir';
 import { readJson } from '../../activities/files';
 import { isAlive } from '../../activities/processes';
+import { DEFAULT_TASK_QUEUE, slotQueue } from '../../core/names';
 import { ensureTemporalBinary } from '../../temporal/binary';
 import {
   awaitReady,
@@ -16,6 +17,7 @@ import {
   spawnDevServer,
   type DevServer,
 } from '../../temporal/dev-server';
+import { runCli } from '../../test/support/processes';
 import { writeFiles } from '../../test/support/tasks';
 import { Processes, type Service } from './processes';
 
@@ -68,6 +70,12 @@ export class Deployment {
     return this.processes.start('gateway', args, () => this.env);
   }
 
+  /** Returns once the host's trials have ended. It takes no more. */
+  async drain(): Promise<void> {
+    const { code, stderr } = await runCli(['drain', ...this.flags]);
+    if (code !== 0) throw new Error(stderr);
+  }
+
   /** Called before `start`, this replaces the embedded server with one that stays down until it is called again. */
   async startExternalServer(): Promise<void> {
     const binary = await ensureTemporalBinary(console.error);
@@ -92,19 +100,27 @@ export class Deployment {
 
   /** As Temporal's UI does. False if the workflow is not running. Throws if Temporal does not answer. */
   async terminate(id: string): Promise<boolean> {
-    const { server } = this;
-    if (!server) throw new Error('Temporal is down');
-    const connection = Connection.lazy({ address: `${LOOPBACK}:${server.port}`, interceptors: [] });
     try {
-      const handle = new Client({ connection }).workflow.getHandle(id);
-      await connection.withDeadline(Date.now() + 10_000, () => handle.terminate());
+      await this.askTemporal((client) => client.workflow.getHandle(id).terminate());
       return true;
     } catch (error) {
       if (error instanceof WorkflowNotFoundError) return false;
       throw error;
-    } finally {
-      await connection.close();
     }
+  }
+
+  /** The trials that have got as far as waiting for a slot. */
+  async slotBacklog(): Promise<number> {
+    const ACTIVITY = 2;
+    const { stats } = await this.askTemporal(({ workflowService }) =>
+      workflowService.describeTaskQueue({
+        namespace: 'default',
+        taskQueue: { name: slotQueue(DEFAULT_TASK_QUEUE) },
+        taskQueueType: ACTIVITY,
+        reportStats: true,
+      }),
+    );
+    return Number(stats?.approximateBacklogCount ?? 0);
   }
 
   /** Docker's own list of this deployment's containers, stopped ones included. */
@@ -147,6 +163,17 @@ export class Deployment {
       }
     } finally {
       rmSync(this.dir, { recursive: true, force: true, maxRetries: 3 });
+    }
+  }
+
+  private async askTemporal<T>(ask: (client: Client) => Promise<T>): Promise<T> {
+    const { server } = this;
+    if (!server) throw new Error('Temporal is down');
+    const connection = Connection.lazy({ address: `${LOOPBACK}:${server.port}`, interceptors: [] });
+    try {
+      return await connection.withDeadline(Date.now() + 10_000, () => ask(new Client({ connection })));
+    } finally {
+      await connection.close();
     }
   }
 
