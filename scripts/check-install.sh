@@ -31,9 +31,9 @@ check_pip() {
   python3 -m venv "$dir/$1"
   "$dir/$1/bin/pip" install --quiet --disable-pip-version-check "$2"
   "$dir/$1/bin/python" -c "
-import trialflow
-with trialflow.Client('$url') as client:
-    assert client.run({'task': 'slugify', 'agent': {'name': 'oracle'}}).reward == 1"
+import importlib.resources, trialflow
+assert (importlib.resources.files('trialflow') / 'py.typed').is_file()
+assert trialflow.Client('$url').run({'task': 'slugify', 'agent': {'name': 'oracle'}}).reward == 1"
 }
 
 cd "$repo"
