@@ -1,5 +1,6 @@
 import { Client, Connection } from '@temporalio/client';
 import { loadClientConnectConfig, type ClientConnectConfig } from '@temporalio/envconfig';
+import type { NativeConnectionOptions } from '@temporalio/worker';
 import { variable } from '../activities/variable';
 import { InputError, messageOf, rootCause } from '../core/errors';
 import { EmbeddedTemporal } from './embedded';
@@ -10,7 +11,7 @@ export interface Temporal {
   client: Client;
   namespace: string;
   /** Address, TLS, API key and tunnel, for a worker's own connection. */
-  options: ClientConnectConfig['connectionOptions'];
+  options: NativeConnectionOptions;
   /** Stays the same from one start of the embedded server to the next. */
   identity: string;
   /** Only the embedded server's is known. */
@@ -40,11 +41,13 @@ export async function connectTemporal(dataDir: string, notify: (message: string)
     connection = await Connection.connect({ ...options, channelArgs: RECONNECT, connectTimeout: 5000 });
     await ensureSearchAttributes(connection, namespace);
     const identity = embedded ? 'embedded' : `${options.address}/${namespace}`;
-    tunnel = await openTunnel(connection.options.address);
+    tunnel = await openTunnel(connection.options.address, embedded ? 'relay' : 'proxy');
     return {
       client: new Client({ connection, namespace }),
       namespace,
-      options: { ...options, proxy: { type: 'http-connect', targetHost: tunnel.address } },
+      options: embedded
+        ? { address: tunnel.address, grpcCompression: { codec: 'none' } }
+        : { ...options, proxy: { type: 'http-connect', targetHost: tunnel.address } },
       identity,
       uiUrl: embedded?.uiUrl,
       close,

@@ -1,6 +1,6 @@
 import { once } from 'node:events';
-import { createServer } from 'node:http';
-import { connect, type AddressInfo, type Socket } from 'node:net';
+import { createServer as createProxy } from 'node:http';
+import { connect, createServer, type AddressInfo, type Socket } from 'node:net';
 import type { Duplex } from 'node:stream';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { LOOPBACK } from './dev-server';
@@ -11,7 +11,6 @@ const REDIAL_MS = 250;
 const HOLD_MS = 60_000;
 
 export interface Tunnel {
-  /** Of an HTTP CONNECT proxy. */
   address: string;
   close(): void;
 }
@@ -21,8 +20,11 @@ export interface Tunnel {
  *
  * The SDK's pollers back off to 12 s after refusals, and no option changes that, so trials would stand still for that
  * long after an outage had ended. TLS passes through untouched, and the tunnel leads nowhere else whatever it is asked.
+ *
+ * A `proxy` speaks HTTP CONNECT, so the server sees its own name in requests. A `relay` stands in for the server, and is
+ * quicker by tens of milliseconds a step, because the SDK leaves Nagle's algorithm on when it has a proxy.
  */
-export async function openTunnel(target: string): Promise<Tunnel> {
+export async function openTunnel(target: string, kind: 'proxy' | 'relay'): Promise<Tunnel> {
   const { hostname, port } = new URL(`tcp://${target.replace(/^\w+:\/\//, '')}`);
   const destination = { host: hostname.replace(/^\[|\]$/g, ''), port: Number(port) || DEFAULT_PORT };
   const callers = new Set<Duplex>();
@@ -45,21 +47,26 @@ export async function openTunnel(target: string): Promise<Tunnel> {
     caller.on('error', () => caller.destroy()).on('end', () => caller.destroy());
     caller.on('close', () => callers.delete(caller));
     const server = await dial(caller);
-    if (!server) return void caller.end('HTTP/1.1 502 Bad Gateway\r\n\r\n');
+    if (!server) return void caller.destroy();
     if (caller.destroyed) return void server.destroy();
     server.on('error', () => server.destroy()).on('close', () => caller.destroy());
     caller.on('close', () => server.destroy());
-    caller.write('HTTP/1.1 200 OK\r\n\r\n');
+    if (kind === 'proxy') caller.write('HTTP/1.1 200 OK\r\n\r\n');
     caller.pipe(server).pipe(caller);
   };
 
-  const proxy = createServer((_request, response) => response.writeHead(405).end());
-  proxy.on('connect', (_request, caller) => void join(caller));
-  await once(proxy.listen(0, LOOPBACK).unref(), 'listening');
+  const entrance =
+    kind === 'relay'
+      ? createServer({ noDelay: true }, (caller) => void join(caller))
+      : createProxy((_request, response) => response.writeHead(405).end()).on(
+          'connect',
+          (_request, caller) => void join(caller),
+        );
+  await once(entrance.listen(0, LOOPBACK).unref(), 'listening');
   return {
-    address: `${LOOPBACK}:${(proxy.address() as AddressInfo).port}`,
+    address: `${LOOPBACK}:${(entrance.address() as AddressInfo).port}`,
     close(): void {
-      proxy.close();
+      entrance.close();
       for (const caller of callers) caller.destroy();
     },
   };
