@@ -177,6 +177,25 @@ describeDocker("Harbor's task format", () => {
     });
   });
 
+  test.concurrent.each([
+    ['a few files', 0],
+    ['many files', 40],
+  ])('tests of %s arrive with their names, bytes and modes', async (_what, more) => {
+    const files = {
+      ...Object.fromEntries(Array.from({ length: more }, (_, n) => [`tests/more/${n}`, ''])),
+      "tests/-d é/$(a) 'b'\n": Buffer.from([0, 255, 13, 10]),
+      'tests/.empty': '',
+      'tests/helper.sh': '',
+      ...verifier(
+        `cd /tests; stat -c '%a %u %s' .empty helper.sh; od -An -tx1 ./-d*/*a*b*; echo 1 >$logs/reward.txt`,
+      ),
+    };
+    const { id } = await trial([], { files });
+    expect(readFileSync(join(deployment.trialsDir, id, 'verifier/test-stdout.txt'), 'utf8')).toBe(
+      '644 0 0\n755 0 0\n 00 ff 0d 0a\n',
+    );
+  });
+
   test.concurrent('scripts from Windows run, and .harborignore leaves files out', async () => {
     const saved = (text) => `\ufeff${text.replaceAll('\n', '\r\n')}`;
     const files = task('', '', {
