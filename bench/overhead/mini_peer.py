@@ -67,7 +67,7 @@ class SnapshottingAgent(DefaultAgent):
 
 
 def trial(image: str, kind: str, url: str) -> None:
-    environment = DockerEnvironment(image=image, cwd="/app", timeout=300, run_args=["--rm", "--network=none"])
+    environment = DockerEnvironment(image=image, cwd="/app", timeout=300)
     try:
         agent = SnapshottingAgent if kind == "snapshot" else DefaultAgent
         agent(ScriptedModel(url), environment, system_template="", instance_template="{{task}}").run("Work.")

@@ -1,11 +1,11 @@
 /** The measures that have a peer. */
 import type Docker from 'dockerode';
-import { readdirSync, readFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { setTimeout as sleep } from 'node:timers/promises';
-import { countCpu } from './cpu';
+import { countCpu, type CpuTimes } from './cpu';
+import { harborSeconds } from './harbor';
 import { against, atMost, figure, noted, median, type Measure, type Row } from './measure';
-import { exec, Rig, timed, type Played } from './rig';
+import { Rig, timed, type Played } from './rig';
 
 const FILES = 1700;
 
@@ -49,23 +49,54 @@ export const turn: Measure = ({ miniPython, signal }) =>
     ];
   });
 
+/** The rates of `units` of work, given in seconds. Ours runs before and after the peer's, for the same reason. */
+async function rates(
+  { deployment }: Rig,
+  units: number,
+  ours: () => Promise<number>,
+  peer: () => Promise<number>,
+): Promise<{ both: [number, number]; ms: CpuTimes }> {
+  const before = await ours();
+  const peers = await peer();
+  const cpuSince = countCpu(deployment);
+  const after = await ours();
+  return { both: [(2 * units) / (before + after), units / peers], ms: cpuSince(units) };
+}
+
 export const throughput: Measure = ({ miniPython, signal }) =>
   Rig.with({ slots: 16, signal }, async (rig) => {
     const task = await rig.addTask(0);
     const script = { turns: 100 };
     await rig.ours(task, 1, script);
-    const cpuSince = countCpu(rig.deployment);
-    const ours = await rig.ours(task, 16, script);
-    const cpu = { per: 'A turn of 16 × 100, with its share of its trial', ms: cpuSince(1600) };
-    const peer = await rig.mini(miniPython, task, 16, script);
-    return [
-      {
-        ...against('Turns a second, 16 trials × 100 turns', '', [1600 / ours.seconds, 1600 / peer.seconds], {
-          atLeast: 4,
-        }),
-        cpu,
-      },
-    ];
+    const { both, ms } = await rates(
+      rig,
+      16 * script.turns,
+      async () => (await rig.ours(task, 16, script)).seconds,
+      async () => (await rig.mini(miniPython, task, 16, script)).seconds,
+    );
+    const row = against('Turns a second, 16 trials × 100 turns', '', both, { atLeast: 4 });
+    return [{ ...row, cpu: { per: 'A turn of 100, with its share of its trial', ms } }];
+  });
+
+export const trials: Measure = ({ harbor, signal }) =>
+  Rig.with({ slots: 8, signal }, async (rig) => {
+    const count = 48;
+    const task = await rig.addTask(0);
+    const oracle = async (): Promise<void> => {
+      if ((await rig.run({ task, agent: { name: 'oracle' } })).reward !== 1)
+        throw new Error('The oracle failed');
+    };
+    await oracle();
+    const { both, ms } = await rates(
+      rig,
+      count,
+      () => timed(() => Promise.all(Array.from({ length: count }, oracle))),
+      () => harborSeconds(harbor, join(rig.deployment.tasksDir, task), count, 8),
+    );
+    const row = against('Trials a minute, oracle, 8 at once', '', [60 * both[0], 60 * both[1]], {
+      atLeast: 3,
+    });
+    return [{ ...row, cpu: { per: 'An oracle trial', ms } }];
   });
 
 /** The least that any runner pays on Docker: a container for each trial, made, started and removed. */
@@ -102,62 +133,3 @@ export const added: Measure = ({ miniPython, signal }) =>
       ),
     ];
   });
-
-export const trials: Measure = ({ harbor, signal }) =>
-  Rig.with({ slots: 8, signal }, async (rig) => {
-    const count = 48;
-    const task = await rig.addTask(0);
-    const oracle = async (): Promise<void> => {
-      if ((await rig.run({ task, agent: { name: 'oracle' } })).reward !== 1)
-        throw new Error('The oracle failed');
-    };
-    await oracle();
-    const cpuSince = countCpu(rig.deployment);
-    const ours = await timed(() => Promise.all(Array.from({ length: count }, oracle)));
-    const cpu = { per: 'An oracle trial', ms: cpuSince(count) };
-
-    const jobs = join(rig.deployment.tasksDir, 'jobs');
-    const args = [
-      'run',
-      '-p',
-      join(rig.deployment.tasksDir, task),
-      '-a',
-      'oracle',
-      '-o',
-      jobs,
-      '--job-name',
-      'job',
-    ];
-    await exec(harbor, [...args, '-k', String(count), '-n', '8', '--no-delete', '--quiet', '--yes'], {
-      env: { ...process.env, HARBOR_TELEMETRY: '0' },
-    });
-    // Harbor's own clock, which leaves out its start-up as ours does.
-    const results = readdirSync(join(jobs, 'job'), { withFileTypes: true })
-      .filter((entry) => entry.isDirectory())
-      .map(
-        ({ name }) =>
-          JSON.parse(readFileSync(join(jobs, 'job', name, 'result.json'), 'utf8')) as HarborResult,
-      );
-    if (results.filter((result) => result.verifier_result?.rewards.reward === 1).length !== count)
-      throw new Error("Harbor's oracle failed");
-    const peerMs =
-      Math.max(...results.map((result) => Date.parse(result.finished_at))) -
-      Math.min(...results.map((result) => Date.parse(result.started_at)));
-    return [
-      {
-        ...against(
-          'Trials a minute, oracle, 8 at once',
-          '',
-          [(60 * count) / ours, (60_000 * count) / peerMs],
-          { atLeast: 3 },
-        ),
-        cpu,
-      },
-    ];
-  });
-
-interface HarborResult {
-  started_at: string;
-  finished_at: string;
-  verifier_result: { rewards: { reward: number } } | null;
-}
