@@ -1,3 +1,5 @@
+import type { Limit } from 'p-limit';
+
 interface Job<T> {
   result: Promise<T>;
   controller: AbortController;
@@ -37,5 +39,23 @@ export class SharedWork<T> {
         job.controller.abort();
       }
     }
+  }
+}
+
+/** Runs `work` when `limit` has room. An abort ends the wait, but not work that has begun. */
+export async function inTurn<T>(limit: Limit, signal: AbortSignal, work: () => Promise<T>): Promise<T> {
+  let release = (): void => undefined;
+  const released = new Promise<void>((resolve) => (release = resolve));
+  const turn = new Promise<void>((resolve) => {
+    void limit(() => {
+      resolve();
+      return released;
+    });
+  });
+  try {
+    await untilAborted(turn, signal);
+    return await work();
+  } finally {
+    release();
   }
 }

@@ -25,12 +25,14 @@ const callSchema = z.object({
   id: z.string().catch(''),
   function: z.object({ name: z.string().catch(''), arguments: z.unknown().optional() }).catch({ name: '' }),
 });
+const callsSchema = z.array(callSchema.catch({ id: '', function: { name: '' } })).catch([]);
+const partsSchema = z.array(z.object({ text: z.string().catch('') }));
 const argumentsSchema = z.object({ command: z.string() });
 const EXAMPLE = 'Call bash with arguments such as {"command": "ls"}.';
 
 export function textOf({ content }: Message): string {
   if (typeof content === 'string') return content;
-  const parts = z.array(z.object({ text: z.string().catch('') })).safeParse(content);
+  const parts = partsSchema.safeParse(content);
   return parts.success ? parts.data.map((part) => part.text).join('') : '';
 }
 
@@ -51,9 +53,7 @@ function decode(raw: unknown): ToolCall['args'] {
 }
 
 export function callsIn(message: Message): ToolCall[] {
-  return z
-    .array(callSchema.catch({ id: '', function: { name: '' } }))
-    .catch([])
+  return callsSchema
     .parse(message.tool_calls)
     .map(({ id, function: call }) => ({ callId: id, name: call.name, args: decode(call.arguments) }));
 }

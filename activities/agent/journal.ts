@@ -9,8 +9,11 @@ import type { StepContext } from '../steps';
 const headerSchema = z.object({ version: z.literal(1) });
 const HEADER: z.output<typeof headerSchema> = { version: 1 };
 
-/** These can be worked out again from the entries before, so they wait for the next entry's sync. */
-const DERIVED: Entry['type'][] = ['messages', 'snapshot'];
+/**
+ * These can be had again, from the entries before or the sandbox's records, so they share the next entry's sync.
+ * Only a power cut loses what is written and not synced.
+ */
+const RECOVERABLE: Entry['type'][] = ['messages', 'command', 'snapshot'];
 
 const line = (value: unknown): string => `${JSON.stringify(value)}\n`;
 
@@ -99,7 +102,7 @@ export class Journal {
       const { data, elapsedMs = 0 } = await produce();
       entry = { type, turn, elapsed_ms: Math.round(elapsedMs * 10) / 10, data } as Entry;
       appendFileSync(this.file.fd, line(entry));
-      if (!DERIVED.includes(type)) await this.file.datasync();
+      if (!RECOVERABLE.includes(type)) await this.file.datasync();
       this.context.assertCurrent();
     } else if (entry.type !== type || entry.turn !== turn) {
       throw new Error(

@@ -50,6 +50,8 @@ const ANSWER_GRACE_MS = 20_000;
 const CHECKUP_MS = { first: 1000, max: 5000 };
 const RECONNECT_DELAYS_MS = [0, 100, 400, 1500];
 
+const CLOSED = new RunnerGoneError('the connection was closed');
+
 /** The number that `split` means by a suffix such as "aaaabc". */
 const pieceNumber = (suffix: string): number =>
   Buffer.from(suffix).reduce((number, letter) => number * 26 + letter - 97, 0);
@@ -169,7 +171,7 @@ export class RunnerSandbox implements Sandbox {
     fields: (string | Buffer)[],
     options: Partial<RequestOptions> = {},
   ): Promise<RunnerReply> {
-    let failure = new RunnerGoneError('the connection was closed');
+    let failure = CLOSED;
     for (const delayMs of RECONNECT_DELAYS_MS) {
       if (delayMs > 0) await sleep(delayMs, undefined, { signal: options.signal });
       if (this.disconnected) throw failure;

@@ -1,9 +1,11 @@
 import type Docker from 'dockerode';
 import { existsSync } from 'node:fs';
 import { setTimeout as sleep } from 'node:timers/promises';
+import pLimit, { type Limit } from 'p-limit';
 import { z } from 'zod';
 import { sha256 } from '../../../core/digest';
 import { InputError, messageOf, TrialError } from '../../../core/errors';
+import { inTurn } from '../../shared-work';
 import type { Feature } from '../../task/features';
 import { Connections } from '../connections';
 import type { Gaps } from '../gaps';
@@ -22,6 +24,9 @@ import { Images } from './images';
 import { keeperCommand } from './keeper';
 import { having, LABEL, labelsOf } from './labels';
 import { Watchdogs } from './watchdogs';
+
+/** Starting a container is mostly CPU work. In turn, a burst's first trials begin at once and its last no later. */
+const STARTS_PER_CPU = 2;
 
 const infoSchema = z.object({ ServerVersion: z.string(), DockerRootDir: z.string(), NCPU: z.number() });
 
@@ -43,6 +48,7 @@ export class DockerProvider implements SandboxProvider {
   private readonly connections = new Connections();
   private readonly images: Images;
   private readonly watchdogs: Watchdogs;
+  private starting?: Limit;
   private engineInfo?: z.output<typeof infoSchema>;
 
   constructor(private readonly options: DockerOptions) {
@@ -152,10 +158,10 @@ export class DockerProvider implements SandboxProvider {
     const image = await this.images.ensure(spec.task, signal);
     const { Config } = await this.docker.getImage(encodeURI(image)).inspect();
     if (Config.Entrypoint?.length) this.watchdogs.start(spec, this.labelsOf(spec));
-    await this.start(
-      { name: this.nameOf(spec), ...(await this.containerOptions(spec, image)) },
-      signal,
-    ).catch(refusal(image));
+    const options = { name: this.nameOf(spec), ...(await this.containerOptions(spec, image)) };
+    const { NCPU } = await this.info();
+    this.starting ??= pLimit(STARTS_PER_CPU * NCPU);
+    await inTurn(this.starting, signal, () => this.start(options, signal)).catch(refusal(image));
     return `the image ${image}`;
   }
 
