@@ -20,7 +20,9 @@ async function stage(
   staged: string,
 ): Promise<string[]> {
   const [first, ...later] = from;
-  const small = first !== undefined && later.length === 0 ? readSmallFolder(first) : null;
+  // A retry may find the script running, and must start no process beside it.
+  const small =
+    first !== undefined && later.length === 0 && context.attempt === 1 ? readSmallFolder(first) : null;
   if (small) return writeSmallFolder(sandbox, context, small, staged);
   for (const folder of from) await sandbox.upload(folder, staged);
   return [];

@@ -42,6 +42,9 @@ export class SharedWork<T> {
   }
 }
 
+/** Work that hangs must not hold up the line for good. */
+const LONGEST_TURN_MS = 30_000;
+
 /** Runs `work` when `limit` has room. An abort ends the wait, but not work that has begun. */
 export async function inTurn<T>(limit: Limit, signal: AbortSignal, work: () => Promise<T>): Promise<T> {
   let release = (): void => undefined;
@@ -52,10 +55,13 @@ export async function inTurn<T>(limit: Limit, signal: AbortSignal, work: () => P
       return released;
     });
   });
+  let overdue: NodeJS.Timeout | undefined;
   try {
     await untilAborted(turn, signal);
+    overdue = setTimeout(release, LONGEST_TURN_MS);
     return await work();
   } finally {
+    clearTimeout(overdue);
     release();
   }
 }

@@ -11,8 +11,8 @@ import { FencedError, type Lease } from './slots/lease';
 
 /** Waits before the retries of a step that threw. A lost worker or a Temporal outage uses none of them up. */
 export const FAULT_DELAYS_MS = [250, 1000, 2000, 4000, 8000];
-/** How long work goes on after Temporal has given up on its attempt, for the next attempt to take it over. */
-const LINGER_MS = 3 * HEARTBEAT_TIMEOUT_MS;
+/** For this many heartbeat timeouts, work goes on after Temporal has given up on its attempt, for the next to take it over. */
+const LINGER_TIMEOUTS = 3;
 
 const outcomeSchema = z.object({
   value: z.unknown().optional(),
@@ -62,7 +62,7 @@ class Job {
     return this.attendants > 0;
   }
 
-  async attend(cancelled: AbortSignal): Promise<Outcome> {
+  async attend({ cancellationSignal: cancelled, info }: Context): Promise<Outcome> {
     this.attendants++;
     clearTimeout(this.linger);
     this.events.emit('attended');
@@ -70,7 +70,10 @@ class Job {
       return await untilAborted(this.outcome, cancelled);
     } finally {
       if (--this.attendants === 0 && cancelled.aborted)
-        this.linger = setTimeout(() => this.controller.abort(), LINGER_MS).unref();
+        this.linger = setTimeout(
+          () => this.controller.abort(),
+          LINGER_TIMEOUTS * (info.heartbeatTimeoutMs ?? HEARTBEAT_TIMEOUT_MS),
+        ).unref();
     }
   }
 
@@ -108,7 +111,7 @@ export class Steps {
     this.jobs.set(key, job);
 
     const { value, error } = await heartbeating(
-      () => job.attend(context.cancellationSignal),
+      () => job.attend(context),
       () => job.progress,
     ).catch((thrown: unknown) => {
       if (!context.cancellationDetails?.workerShutdown && !context.cancellationDetails?.cancelRequested)

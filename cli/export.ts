@@ -5,13 +5,13 @@ import { openStore } from '../activities/store/open';
 import { readTrajectory, type Store } from '../activities/store/store';
 import { InputError } from '../core/errors';
 import type { TrialResult } from '../core/result';
+import { amount, parseFlags } from './flag-values';
 import { atifOf } from './formats/atif';
 import { writeJson } from './formats/common';
 import { writeHarborJob } from './formats/harbor';
 import { writePredictions } from './formats/swebench';
 import { slug } from './plan';
 import { noteUnfinished, select, selectionSchema, writingTo } from './selection';
-import { amount, parseFlags } from './flag-values';
 import { readSettings } from './settings';
 import { plain, plural } from './text';
 

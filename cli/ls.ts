@@ -1,8 +1,8 @@
 import { z } from 'zod';
 import { listTrials } from '../client/listing';
 import { isFinal, STATUSES } from '../core/result';
-import { withTrials } from './session';
 import { count, pairs, parseFlags } from './flag-values';
+import { withTrials } from './session';
 import { readSettings } from './settings';
 import { trialTable } from './text';
 

@@ -1,9 +1,9 @@
 import { resolve } from 'node:path';
 import { openStore } from '../activities/store/open';
+import { amount, parseFlags } from './flag-values';
 import { slug } from './plan';
 import { writeReport } from './report/write';
 import { noteUnfinished, select, selectionSchema, writingTo } from './selection';
-import { amount, parseFlags } from './flag-values';
 import { readSettings } from './settings';
 import { plain, plural } from './text';
 

@@ -4,8 +4,8 @@ import type { Recording } from '../activities/policy/recording';
 import { InputError } from '../core/errors';
 import { parseInput, parseJson } from '../core/parse';
 import { endpointSchema, hasPolicy, idSchema, type TrialRequest } from '../core/request';
-import { gradingFrom, gradingSchema } from './grading';
 import { count, pairs, seconds } from './flag-values';
+import { gradingFrom, gradingSchema } from './grading';
 import type { Settings } from './settings';
 
 const oneOf = <const T extends [string, ...string[]]>(...names: T): z.ZodOptional<z.ZodType<T[number]>> =>

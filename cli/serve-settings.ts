@@ -6,8 +6,8 @@ import { parseInput, parseJson } from '../core/parse';
 import { MAX_TURNS, trialRequestSchema } from '../core/request';
 import { accessFor } from '../workers/gateway/access';
 import type { Gateway } from '../workers/gateway/gateway';
-import { gradingFrom, gradingSchema } from './grading';
 import { amount, count, parseFlags, parseVariable, port, seconds } from './flag-values';
+import { gradingFrom, gradingSchema } from './grading';
 
 const serveSchema = gradingSchema.extend({
   host: z.string().min(1, 'must be an address'),

@@ -3,9 +3,9 @@ import { join, resolve } from 'node:path';
 import { z } from 'zod';
 import { loadAgentConfig, type LoadedConfig } from '../activities/agent/mini/load';
 import { defaultDataDir, openDataDir } from '../activities/data-dir';
-import { variable } from '../activities/variable';
 import type { Pool } from '../activities/host';
 import { canonicalSandbox } from '../activities/sandbox/names';
+import { variable } from '../activities/variable';
 import {
   checkTimeouts,
   DEFAULT_BACKSTOP_SEC,

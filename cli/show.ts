@@ -8,8 +8,8 @@ import { FILE, readResult, readTrajectory, readVerifierOutput } from '../activit
 import { parseTrialId } from '../core/request';
 import { isFinal, type Credit, type PathList, type TrialResult } from '../core/result';
 import { entriesOf, type Entry } from '../core/trajectory';
-import { withTrials } from './session';
 import { parseFlags } from './flag-values';
+import { withTrials } from './session';
 import { readSettings } from './settings';
 import { number, plain, problemOf, signed, stateOf, table, turnsOf } from './text';
 

@@ -3,8 +3,8 @@ import { z } from 'zod';
 import type { HostWorker } from '../workers/host';
 import { listen, metricsRoute } from '../workers/http';
 import { createLogger } from '../workers/log';
-import { nextSignal, withTrials } from './session';
 import { parseFlags, port } from './flag-values';
+import { nextSignal, withTrials } from './session';
 import { readSettings } from './settings';
 import { checkHost, withWorker } from './with-worker';
 

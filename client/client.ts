@@ -1,10 +1,10 @@
 import { randomUUID } from 'node:crypto';
 import { join } from 'node:path';
 import { defaultDataDir, openDataDir } from '../activities/data-dir';
-import { variable } from '../activities/variable';
 import { Pauses } from '../activities/pauses';
 import { openStore } from '../activities/store/open';
 import { FILE, readTrajectory } from '../activities/store/store';
+import { variable } from '../activities/variable';
 import { DEFAULT_BACKSTOP_SEC } from '../core/deadlines';
 import { InputError } from '../core/errors';
 import type { GroupRequest, GroupResult } from '../core/group';

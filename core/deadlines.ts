@@ -98,6 +98,10 @@ const clamp = (value: number, low: number, high: number): number => Math.min(Mat
 /** Each heartbeat is a write to Temporal's database. This keeps a host of up to 120 slots to ten a second. */
 export const heartbeatTimeoutMs = (slots: number): number => clamp(500 * slots, HEARTBEAT_TIMEOUT_MS, 60_000);
 
+/** A step that is short of time must still have time to resume. */
+export const heartbeatTimeoutWithin = (stepMs: number, hostMs: number): number =>
+  clamp(Math.floor(stepMs / 4), HEARTBEAT_TIMEOUT_MS, hostMs);
+
 /** What is kept back from a backstop, in proportion so that short trials are possible too. */
 function reserves(backstopSec: number): { verifySec: number; cleanupSec: number } {
   return { verifySec: clamp(backstopSec / 10, 2, 300), cleanupSec: clamp(backstopSec / 20, 4, 60) };

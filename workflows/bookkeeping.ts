@@ -8,11 +8,19 @@ import type { SharedActivities } from '../activities';
 import { HEARTBEAT_TIMEOUT_MS } from '../core/deadlines';
 import { onAnyWorker } from './options';
 
+/** Runs a short step on any worker, until it succeeds. */
+export function bookkeeping<T>(summary: string, call: (worker: SharedActivities) => Promise<T>): Promise<T> {
+  return call(proxyActivities<SharedActivities>(onAnyWorker(summary)));
+}
+
 /**
- * Runs a short step that is safe to repeat. It is tried once as a local activity, which saves Temporal two tasks.
- * Retries are an ordinary activity's: local ones would hold workflow tasks, and so stall other trials' cleanup, while the store is down.
+ * The same, after one try as a local activity, which saves Temporal two tasks. Retrying locally would hold workflow tasks,
+ * and so stall other trials' cleanup, while the store is down.
+ *
+ * A local activity runs before its workflow task commits, and the task may be redone with a cancel in view.
+ * So it may write only what earlier tasks have settled.
  */
-export async function bookkeeping<T>(
+export async function quickBookkeeping<T>(
   summary: string,
   call: (worker: SharedActivities) => Promise<T>,
 ): Promise<T> {
@@ -27,6 +35,6 @@ export async function bookkeeping<T>(
   } catch (error) {
     const cause = error instanceof ActivityFailure ? error.cause : error;
     if (cause instanceof ApplicationFailure && cause.nonRetryable) throw error;
-    return call(proxyActivities<SharedActivities>(onAnyWorker(summary)));
+    return bookkeeping(summary, call);
   }
 }

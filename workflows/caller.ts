@@ -1,7 +1,6 @@
-import { condition, continueAsNew, proxyActivities, setHandler, workflowInfo } from '@temporalio/workflow';
-import type { SharedActivities } from '../activities';
+import { condition, continueAsNew, setHandler, workflowInfo } from '@temporalio/workflow';
 import { CALLER_LABEL, STILL_WAITING } from '../core/names';
-import { onAnyWorker } from './options';
+import { bookkeeping } from './bookkeeping';
 
 /**
  * Stands for a gateway that holds `/run` calls open. Nobody can collect those trials once it has died,
@@ -15,7 +14,7 @@ export async function caller(graceMs: number): Promise<void> {
     heard = false;
     if (workflowInfo().continueAsNewSuggested) await continueAsNew<typeof caller>(graceMs);
   }
-  await proxyActivities<SharedActivities>(
-    onAnyWorker('Cancel the trials that nobody is waiting for'),
-  ).cancelLabelled({ [CALLER_LABEL]: workflowInfo().workflowId });
+  await bookkeeping('Cancel the trials that nobody is waiting for', (worker) =>
+    worker.cancelLabelled({ [CALLER_LABEL]: workflowInfo().workflowId }),
+  );
 }

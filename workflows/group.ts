@@ -1,5 +1,6 @@
 import {
   ActivityFailure,
+  ApplicationFailure,
   CancellationScope,
   ChildWorkflowFailure,
   condition,
@@ -18,14 +19,14 @@ import { SEARCH } from '../core/names';
 import type { Origin, TrialSpec } from '../core/request';
 import { withOwnSeed } from '../core/sample';
 import { queuedAttributes, startOptions } from '../core/start';
-import { bookkeeping } from './bookkeeping';
+import { bookkeeping, quickBookkeeping } from './bookkeeping';
 import { trial } from './trial';
 
 /** n samples of one task, as child trials, with their advantages. */
 export async function group(request: GroupRequest, origin: Origin = {}): Promise<GroupResult> {
   const { workflowId: id, startTime } = workflowInfo();
   const checked = await CancellationScope.nonCancellable(() =>
-    bookkeeping('Check the request', (worker) => worker.checkGroupRequest(id, request, origin)),
+    quickBookkeeping('Check the request', (worker) => worker.checkGroupRequest(id, request, origin)),
   );
   const { spec, request_sha256 } = checked;
   upsertSearchAttributes([
@@ -149,9 +150,10 @@ class Members {
 
 /** The member was terminated, was cancelled before it began, or could not be started because its id is taken. */
 function withoutResult(id: string, error: unknown): Member {
+  const wasRefused = (cause: unknown): boolean =>
+    cause instanceof ActivityFailure || cause instanceof ApplicationFailure;
   const aborted =
-    isCancellation(error) ||
-    (error instanceof ChildWorkflowFailure && !(error.cause instanceof ActivityFailure));
+    isCancellation(error) || (error instanceof ChildWorkflowFailure && !wasRefused(error.cause));
   return {
     id,
     status: aborted ? 'aborted' : 'failed',

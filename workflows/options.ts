@@ -3,6 +3,7 @@ import type { Slot } from '../activities/slots/acquire';
 import {
   ATTEMPT_TIMEOUT_MS,
   HEARTBEAT_TIMEOUT_MS,
+  heartbeatTimeoutWithin,
   stepTimeoutMs,
   type Deadlines,
   type Phase,
@@ -33,13 +34,14 @@ export function inSlotQueue(taskQueue: string, limits: Deadlines): ActivityOptio
 
 /** A cancel does not wait for the step's next heartbeat: destroying the sandboxes stops it sooner. */
 export function onHost(slot: Slot, limits: Deadlines, phase: Phase, summary: string): ActivityOptions {
+  const timeoutMs = Math.max(stepTimeoutMs(limits, phase, Date.now()), 1);
   return {
     ...COMMON,
     summary,
     taskQueue: slot.queue,
-    heartbeatTimeout: slot.heartbeat_timeout_ms,
+    heartbeatTimeout: heartbeatTimeoutWithin(timeoutMs, slot.heartbeat_timeout_ms),
     scheduleToStartTimeout: limits.host_grace_ms,
-    scheduleToCloseTimeout: Math.max(stepTimeoutMs(limits, phase, Date.now()), 1),
+    scheduleToCloseTimeout: timeoutMs,
     cancellationType: ActivityCancellationType.TRY_CANCEL,
   };
 }

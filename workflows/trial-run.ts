@@ -19,7 +19,7 @@ import type { Origin, TrialRequest, TrialSpec } from '../core/request';
 import type { TrialResult } from '../core/result';
 import { queuedAttributes } from '../core/start';
 import type { StepPlan } from '../core/task-steps';
-import { bookkeeping } from './bookkeeping';
+import { bookkeeping, quickBookkeeping } from './bookkeeping';
 import { blame } from './failure';
 import { inSlotQueue, onHost } from './options';
 
@@ -55,7 +55,7 @@ export class TrialRun {
 
   static async check(request: TrialRequest, origin: Origin): Promise<TrialRun> {
     const { workflowId, typedSearchAttributes } = workflowInfo();
-    const checked = await bookkeeping('Check the request', (worker) =>
+    const checked = await quickBookkeeping('Check the request', (worker) =>
       worker.checkRequest(workflowId, request, origin),
     );
     // Started through Temporal's own client, the trial has none of these yet.
@@ -195,9 +195,9 @@ export class TrialRun {
     const result = resultOf(this.identity, this.findings, Date.now());
     const outcome =
       result.status === 'scored' ? `reward ${result.reward}` : (result.error?.kind ?? 'no reward');
-    await bookkeeping(`Record the result: ${result.status}, ${outcome}`, (worker) =>
-      worker.recordResult(result),
-    );
+    // After a release, the outcome was settled in an earlier workflow task.
+    const run = this.findings.summary ? quickBookkeeping : bookkeeping;
+    await run(`Record the result: ${result.status}, ${outcome}`, (worker) => worker.recordResult(result));
     upsertSearchAttributes([{ key: SEARCH.status, value: result.status }]);
     setCurrentDetails(`${result.status}, ${outcome}, after ${result.turns} turns`);
     return result;

@@ -14,6 +14,8 @@ export const containerPaths = (workdir: string): SandboxPaths => ({
   state: STATE_DIR,
 });
 
+export const withTag = (image: string): string => (/[:@][^/]*$/.test(image) ? image : `${image}:latest`);
+
 /** `user` is as in a Dockerfile: empty, a name or a number, then perhaps a group. */
 export const isRoot = (user: string): boolean => ['', 'root', '0'].includes(user.split(':')[0] ?? '');
 

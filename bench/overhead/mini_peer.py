@@ -1,12 +1,13 @@
 """Runs mini-swe-agent's own agent and Docker environment, a trial for each policy URL, all at once.
 
 Usage: mini_peer.py IMAGE plain|snapshot URL...
-Its model is a bare HTTP call, so the peer is not charged for LiteLLM.
+Its model is a bare HTTP call, so the peer is not charged for LiteLLM. Last, it prints the seconds taken.
 """
 
 import json
 import subprocess
 import sys
+import time
 from concurrent.futures import ThreadPoolExecutor
 from http.client import HTTPConnection
 from typing import Any
@@ -81,5 +82,7 @@ def trial(image: str, kind: str, url: str) -> None:
 
 if __name__ == "__main__":
     image, kind, *urls = sys.argv[1:]
+    started = time.monotonic()
     with ThreadPoolExecutor(len(urls)) as pool:
         list(pool.map(lambda url: trial(image, kind, url), urls))
+    print(time.monotonic() - started)

@@ -2,6 +2,7 @@
 import type Docker from 'dockerode';
 import { join } from 'node:path';
 import { setTimeout as sleep } from 'node:timers/promises';
+import { sum } from '../../core/scoreboard';
 import { countCpu, type CpuTimes } from './cpu';
 import { harborSeconds } from './harbor';
 import { against, atMost, figure, noted, median, type Measure, type Row } from './measure';
@@ -15,7 +16,8 @@ const ROUNDS = 3;
 const turnsMs = ({ calls: [times = []] }: Played): number[] =>
   times.slice(1).map((at, turn) => at - (times[turn] ?? 0));
 
-async function medianTurnMs(
+async function turnMs(
+  average: (values: number[]) => number,
   ours: () => Promise<Played>,
   peer: () => Promise<Played>,
 ): Promise<[number, number]> {
@@ -24,7 +26,7 @@ async function medianTurnMs(
     own.push(...turnsMs(await ours()));
     peers.push(...turnsMs(await peer()));
   }
-  return [median(own), median(peers)];
+  return [average(own), average(peers)];
 }
 
 export const turn: Measure = ({ miniPython, signal }) =>
@@ -35,11 +37,14 @@ export const turn: Measure = ({ miniPython, signal }) =>
     const editing = { turns: 100, command: (n: number) => `echo ${n}${n % 5 === 0 ? ' >>d0/f1.py' : ''}` };
     const credit = { credit: { utility: 'reward', control: false } };
     await rig.ours(task, 1, plain);
-    const bare = await medianTurnMs(
+    const bare = await turnMs(
+      median,
       () => rig.ours(task, 1, plain),
       () => rig.mini(miniPython, task, 1, plain),
     );
-    const withSnapshot = await medianTurnMs(
+    // A median would see only the turns that change nothing.
+    const withSnapshot = await turnMs(
+      (values) => sum(values) / values.length,
       () => rig.ours(task, 1, editing, credit),
       () => rig.mini(miniPython, task, 1, editing, 'snapshot'),
     );

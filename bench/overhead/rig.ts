@@ -92,15 +92,17 @@ export class Rig {
   /** Runs `count` trials at once. Returns when each called the policy, and the wall time. */
   ours(task: string, count: number, script: Script, more?: object): Promise<Played> {
     return this.play(count, script, (urls) =>
-      Promise.all(urls.map((url) => this.run(this.requestFor(task, url, more)))),
+      timed(() => Promise.all(urls.map((url) => this.run(this.requestFor(task, url, more))))),
     );
   }
 
-  /** The same through mini-swe-agent, which `python` can import. */
+  /** The same through mini-swe-agent, which `python` can import. Its own clock leaves out its start. */
   mini(python: string, image: string, count: number, script: Script, kind = 'plain'): Promise<Played> {
-    return this.play(count, script, (urls) =>
-      exec(python, [join(__dirname, 'mini_peer.py'), image, kind, ...urls], { maxBuffer: 2 ** 26 }),
-    );
+    return this.play(count, script, async (urls) => {
+      const args = [join(__dirname, 'mini_peer.py'), image, kind, ...urls];
+      const { stdout } = await exec(python, args, { maxBuffer: 2 ** 26 });
+      return Number(stdout.trim().split('\n').at(-1));
+    });
   }
 
   workerMemoryMb(): number {
@@ -111,10 +113,10 @@ export class Rig {
   private async play(
     count: number,
     script: Script,
-    run: (urls: string[]) => Promise<unknown>,
+    run: (urls: string[]) => Promise<number>,
   ): Promise<Played> {
     const urls = Array.from({ length: count }, () => this.policy.add(script));
-    const seconds = await timed(() => run(urls));
+    const seconds = await run(urls);
     const calls = urls.map((url) => this.policy.callsTo(url));
     if (calls.some(({ length }) => length !== script.turns))
       throw new Error('A trial did not play its script');

@@ -31,6 +31,16 @@ describeDocker('on a host with 200 slots', () => {
     expect(await stage.leftovers()).toEqual(NOTHING);
   });
 
+  test('a trial that is short of time gets a shorter timeout', async () => {
+    const release = await stage.park('hurried', 'sampling', {
+      request: { limits: { client_timeout_sec: 200 } },
+    });
+    const { heartbeatTimeout } = (await stage.pendingActivity('hurried')).activityOptions;
+    expect(Number(heartbeatTimeout.seconds)).toBeLessThan(50);
+    release();
+    await stage.result('hurried');
+  });
+
   test('a result that cannot be stored is retried, with its slot free', async () => {
     const mend = await stage.blockResult('unstored');
     expect(await stage.leftovers()).toEqual(NOTHING);

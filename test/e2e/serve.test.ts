@@ -1,4 +1,6 @@
 import { afterAll, beforeAll, describe, expect, test } from '@jest/globals';
+import { cpSync } from 'node:fs';
+import { join } from 'node:path';
 import { Deployment } from '../support/deployment';
 import { stall, startPolicy } from '../support/policy';
 import { eventually } from '../support/processes';
@@ -63,6 +65,13 @@ describe('with a worker in another process', () => {
     expect(await http('DELETE', 't1')).toEqual({ status: 200, body: result });
     expect((await http('PUT', 't1', { task, agent: { name: 'nop' } })).status).toBe(409);
     expect((await http('GET', 't1/patch')).body).toContain('+hello');
+  });
+
+  test("a member whose id is an earlier trial's has failed, and its group refills", async () => {
+    cpSync(join(deployment.trialsDir, 't1'), join(deployment.trialsDir, 'g.0'), { recursive: true });
+    await deployment.http('PUT', '/v1/groups/g', { ...request, n: 1 });
+    const { body } = await deployment.http('GET', '/v1/groups/g?wait=100');
+    expect(body).toMatchObject({ trial_ids: ['g.1'], members: [{ status: 'failed' }, { status: 'scored' }] });
   });
 
   test('DELETE aborts a running trial, and hangs up on its policy', async () => {

@@ -1,8 +1,8 @@
 /** The paths through the workflows. To add one, add it here and run `npx tsx test/replay/record.ts NAME`. */
 import { CALLER_WORKFLOW, DEFAULT_TASK_QUEUE, STILL_WAITING } from '../../core/names';
+import { CREDIT, FIX, prebuilt, type Point, type Stage } from '../durability/stage';
 import { stall, startPolicy, SUBMIT, type Answer } from '../support/policy';
 import { eventually } from '../support/processes';
-import { CREDIT, FIX, prebuilt, type Point, type Stage } from '../durability/stage';
 
 export interface Scenario {
   /** Gives it a deployment of its own, with these flags, whose processes it may kill. */

@@ -8,6 +8,7 @@ import { listDir, nullIfMissing } from '../../files';
 import { withLock } from '../../lock';
 import { SharedWork } from '../../shared-work';
 import type { Task } from '../../task/task';
+import { withTag } from '../container';
 import { BuildContext, ContextHashes } from './build-context';
 import { nullOn, statusOf } from './engine';
 import { follow } from './progress';
@@ -95,8 +96,7 @@ export class Images {
 
   private async pull(image: string, abortSignal: AbortSignal): Promise<void> {
     // Without a tag the engine would pull every tag of the repository.
-    const name = /[:@][^/]*$/.test(image) ? image : `${image}:latest`;
-    const failure = await follow(this.docker.pull(name, { abortSignal }), abortSignal);
+    const failure = await follow(this.docker.pull(withTag(image), { abortSignal }), abortSignal);
     if (failure === undefined) return;
     const message = `Cannot pull ${image}: ${failure}. Check the image's name, or pull it with "docker pull" first.`;
     // A registry's hiccup or rate limit is worth the step's retries.

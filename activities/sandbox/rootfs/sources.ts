@@ -4,9 +4,10 @@ import { mkdir } from 'node:fs/promises';
 import { join, resolve } from 'node:path';
 import { z } from 'zod';
 import { messageOf, TrialError } from '../../../core/errors';
+import { findProgram, runProgram } from '../../programs';
+import { withTag } from '../container';
 import { findApptainer } from '../overlay/apptainer';
 import { isRootless } from '../overlay/launcher';
-import { findProgram, runProgram } from '../../programs';
 import { imageAt, parseVariables, type Image } from './image';
 
 const SUFFIXES = ['', '.sif', '.tar', '.tar.gz', '.tar.xz', '.tar.zst'];
@@ -23,8 +24,6 @@ export interface Source {
   /** Changes when the image may have. */
   identity: string;
 }
-
-const withTag = (name: string): string => (/[:@][^/]*$/.test(name) ? name : `${name}:latest`);
 
 /** Harbor names the files of its Singularity cache in the same way. */
 const fileNameOf = (name: string): string => withTag(name).replace(/[/:]/g, '_');

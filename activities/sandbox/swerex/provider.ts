@@ -1,8 +1,8 @@
 import { join, resolve } from 'node:path';
 import { InputError, messageOf } from '../../../core/errors';
+import { runProgram } from '../../programs';
 import { variable } from '../../variable';
 import { DockerProvider, type DockerOptions } from '../docker/provider';
-import { runProgram } from '../../programs';
 import type { Backend } from '../runner-sandbox';
 import { SwerexChannel } from './channel';
 import { SwerexServer } from './server';
