@@ -8,7 +8,7 @@ import sys
 import httpx
 import numpy as np
 import pytest
-from player import EDIT, MISSED, ROUTING, Player, Refusal, routing
+from player import EDIT, MISSED, ROUTING, Refusal, routing
 from support import TOKEN
 
 from trialflow import miles

@@ -44,7 +44,12 @@ def test_the_manuals_example_of_a_weight_update(client, engine):
     engine.scripts.append("solves")
     result = client.run(engine.request(task="hello", credit={"utility": "reward", "control": False}))
     updates = []
-    names = {"client": client, "result": result, "group_advantage": 2.0, "update_weights": lambda: updates.append(1)}
+    names = {
+        "client": client,
+        "result": result,
+        "group_advantage": 2.0,
+        "update_weights": lambda: updates.append(1),
+    }
     exec(block_in("python.md", "update_weights"), names)
 
     trained = names["tokens"].response_mask.sum()

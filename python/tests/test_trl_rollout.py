@@ -1,10 +1,9 @@
 """The part of the TRL adapter that needs no TRL. trainers/test_trl.py runs it in the real trainer."""
 
-import contextlib
 from types import SimpleNamespace
 
 import pytest
-from scripted import ScriptedEngine, reply_ids
+from scripted import reply_ids
 from support import SUBMIT
 
 from trialflow import NotFoundError

@@ -21,7 +21,7 @@ from miles.utils import http_utils
 from miles.utils.arguments import parse_args
 from miles.utils.test_utils.uvicorn_thread_server import UvicornThreadServer
 from omegaconf import OmegaConf
-from player import EDIT, LAYERS, MISSED, SOLVED, Player, Refusal, packed, routing, standardized
+from player import EDIT, LAYERS, MISSED, SOLVED, Refusal, packed, routing, standardized
 from scripted import END
 from support import TOKEN, Server
 from transformers import LlamaConfig

@@ -9,7 +9,7 @@ from unittest import mock
 import numpy as np
 import pytest
 from documented import arguments_in
-from player import EDIT, MISSED, ROUTING, SOLVED, Player, Refusal, expected_credit, routing, standardized
+from player import EDIT, MISSED, ROUTING, SOLVED, Refusal, expected_credit, routing, standardized
 from skyrl.backends.skyrl_train.inference_servers.engine_utils import get_sampling_params_for_backend
 from skyrl.backends.skyrl_train.inference_servers.generate_wire import pack_routed_experts
 from skyrl.backends.skyrl_train.inference_servers.remote_inference_client import RemoteInferenceClient

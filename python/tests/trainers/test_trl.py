@@ -1,13 +1,12 @@
 """A real optimizer step of TRL, judged on the micro-batches that reach its loss."""
 
-import contextlib
 from dataclasses import dataclass
 
 import numpy as np
 import pytest
 import torch
 from datasets import Dataset
-from scripted import SCRIPTS, ScriptedEngine, reply_ids
+from scripted import SCRIPTS, reply_ids
 from support import SOLVE
 from transformers import LlamaConfig, LlamaForCausalLM, PreTrainedTokenizerFast
 from trl import GRPOConfig, GRPOTrainer
