@@ -1,4 +1,4 @@
-/** Most tests and solutions are a few small files. The runner writes those in a tenth of the time that an engine takes over an archive. */
+/** Most tests and solutions are a few small files. The runner writes those without the 90 ms of CPU that Docker spends on any archive. */
 import { lstatSync, readdirSync, readFileSync, statSync } from 'node:fs';
 import { join } from 'node:path';
 import { insist } from './housekeeping';

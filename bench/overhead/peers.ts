@@ -2,7 +2,7 @@
 import type Docker from 'dockerode';
 import { join } from 'node:path';
 import { setTimeout as sleep } from 'node:timers/promises';
-import { sum } from '../../core/scoreboard';
+import { mean } from '../../core/scoreboard';
 import { countCpu, type CpuTimes } from './cpu';
 import { harborSeconds } from './harbor';
 import { against, atMost, figure, noted, median, type Measure, type Row } from './measure';
@@ -44,7 +44,7 @@ export const turn: Measure = ({ miniPython, signal }) =>
     );
     // A median would see only the turns that change nothing.
     const withSnapshot = await turnMs(
-      (values) => sum(values) / values.length,
+      (values) => mean(values) ?? NaN,
       () => rig.ours(task, 1, editing, credit),
       () => rig.mini(miniPython, task, 1, editing, 'snapshot'),
     );

@@ -6,6 +6,7 @@ import { join } from 'node:path';
 import { promisify } from 'node:util';
 import { freePort } from '../../temporal/dev-server';
 import { startPolicy, SUBMIT } from '../support/policy';
+import { eventually } from '../support/processes';
 import { needsSandbox } from '../support/skip';
 import { makeTask, writeFiles } from '../support/tasks';
 import { blocks, ROOT } from './manual';
@@ -41,6 +42,8 @@ function example(page: string, marker: string) {
 }
 
 const inCwd = (...path: string[]) => join(terminal.cwd, ...path);
+// It answers 503 until a worker has polled.
+const health = () => eventually('health', () => terminal.run('curl localhost:$PORT/health').catch(() => ''));
 const LATEST = '$(trialflow ls --limit 1 --json | cut -d\\" -f6)';
 
 beforeAll(async () => {
@@ -114,13 +117,13 @@ test('the tool agent, with the built-ins and with a registry', async () => {
 
 const trainer = example('docs/typescript.md', 'trainer.ts');
 test('the TypeScript trainer gets a reward and credit for each trial of its group', async () => {
-  expect(await trainer()).toMatch(/^(\S+ 1 1\.5\n){4}/m);
+  expect((await trainer()).replace(/^.*worker ready.*\n/m, '')).toMatch(/^(\S+ 1 1\.5\n){4}$/);
 });
 
 const launchLine = example('docs/miles.md', 'HARBOR_TASKS_DIR');
 test("Harbor's launch line", async () => {
   await launchLine({ '/path/to/tasks': 'my-tasks', '/path/to/trials': 'trials' });
-  expect(await terminal.run('curl localhost:$PORT/health')).toBe('{"status":"ok"}');
+  expect(await health()).toBe('{"status":"ok"}');
 });
 
 const fleet = example('docs/operations.md', 'TEMPORAL_ADDRESS');
@@ -130,7 +133,7 @@ test('a fleet', async () => {
     's3://my-bucket/trials': 'trials',
     '/data/tasks': 'my-tasks',
   });
-  expect(await terminal.run('curl localhost:$PORT/health')).toBe('{"status":"ok"}');
+  expect(await health()).toBe('{"status":"ok"}');
 });
 
 for (const sandbox of ['bubblewrap', 'swerex']) {

@@ -1,4 +1,4 @@
-/** A host with many slots sends few heartbeats. Nothing but a frozen worker may have to wait for their timeout. */
+/** A host with many slots sends few heartbeats. A worker that restarts there does not wait for their timeout. */
 import { afterAll, beforeAll, expect, test } from '@jest/globals';
 import { NOTHING } from '../support/deployment';
 import { describeDocker } from '../support/docker';
