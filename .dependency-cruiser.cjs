@@ -1,31 +1,53 @@
-const LAYERS = ['core', 'workflows', 'activities', 'temporal', 'client', 'workers', 'cli'];
+/** A folder imports only from those above it, types included. */
+const ORDER = [
+  'core',
+  'system',
+  'store',
+  'workflows',
+  'temporal',
+  ...['task', 'sandbox', 'programs', 'state', 'workspace', 'policy', 'tools', 'relay', 'agent', 'phases'].map(
+    (room) => `activities/${room}`,
+  ),
+  'activities/index.ts',
+  'client',
+  'reports',
+  'workers',
+  'cli',
+];
 
 /** The parts of core that load zod or Node's own modules, directly or not. Workflows may use only their types. */
 const HEAVY_CORE =
-  '^core/(request|result|group|tokens|trajectory|summary|digest|credit/(blocks|test-paths))\\.ts$';
+  '^core/(request|identity|stored|pool|agent-config|result|group|tokens|sequences|turns|program|trajectory|summary|digest|credit/(blocks|test-paths))\\.ts$';
 
-const folders = (names) => `^(${names.join('|')})/`;
+const within = (names) => `^(${names.join('|')})(/|$)`;
 const forbid = (name, from, to) => ({ name, severity: 'error', from, to });
 
-/** `layer` may import itself, `values`, and the types of `types`. */
-function layer(name, { values = [], types = [] }) {
-  const from = { path: `^${name}/` };
-  const others = { path: folders(LAYERS), pathNot: [`^${name}/`, ...values, ...types] };
-  const typesOnly = { path: types, dependencyTypesNot: ['type-only'] };
-  return [
-    forbid(`${name}-imports-one-way`, from, others),
-    ...(types.length > 0 ? [forbid(`${name}-imports-only-types`, from, typesOnly)] : []),
-  ];
-}
-
 const forbidden = [
-  ...layer('core', {}),
-  ...layer('workflows', { values: ['^core/'], types: ['^activities/'] }),
-  ...layer('activities', { values: ['^core/'] }),
-  ...layer('temporal', { values: ['^core/', '^activities/[^/]+$'] }),
-  ...layer('client', { values: [folders(['core', 'activities', 'temporal'])], types: ['^workflows/'] }),
-  forbid('workers-import-one-way', { path: '^workers/' }, { path: '^cli/' }),
-  forbid('no-cycles', {}, { circular: true, viaOnly: { dependencyTypesNot: ['type-only'] } }),
+  ...ORDER.slice(0, -1).map((name, at) =>
+    forbid(
+      `${name}-imports-only-from-above`,
+      { path: within([name]) },
+      { path: within(ORDER.slice(at + 1)), ...(name === 'workflows' && { pathNot: '^activities/' }) },
+    ),
+  ),
+  forbid('every-file-has-a-room', { path: '^activities/', pathNot: within(ORDER) }, {}),
+  forbid(
+    'workflows-see-only-types-of-activities',
+    { path: '^workflows/' },
+    { path: '^activities/', dependencyTypesNot: ['type-only'] },
+  ),
+  forbid(
+    'only-state-sees-the-lease-folder',
+    { pathNot: '^activities/state/' },
+    { path: '^activities/state/folder' },
+  ),
+  forbid(
+    'lower-rooms-get-no-lease',
+    { path: '^activities/(workspace|policy|tools|relay|agent)/' },
+    { path: '^activities/state/leases?\\.ts' },
+  ),
+  forbid('no-cycles', {}, { circular: true }),
+  { ...forbid('no-folder-cycles', {}, { circular: true }), scope: 'folder' },
   forbid('no-unresolved-imports', {}, { couldNotResolve: true }),
   forbid(
     'no-dev-dependencies',

@@ -13,7 +13,7 @@ export default defineConfig(
   },
   { files: ['**/*.ts', '**/*.mts'], extends: [tseslint.configs.recommended] },
   {
-    files: ['{core,workflows,activities,temporal,client,workers,cli}/**/*.ts'],
+    files: ['{core,system,store,workflows,temporal,activities,client,reports,workers,cli}/**/*.ts'],
     extends: [tseslint.configs.strictTypeChecked],
     languageOptions: { parserOptions: { projectService: true, tsconfigRootDir: import.meta.dirname } },
     rules: {

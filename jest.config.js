@@ -1,19 +1,32 @@
-// These restart many processes or wait out real timeouts, and CI has no time for them. `npm run test:all` adds them.
+// These restart many processes, wait out real timeouts or drive other people's programs.
 const SLOW = [
-  'durability/(deadlines|host|resume|visibility)',
-  'service/(fleet|groups|operations|secure-temporal)',
-  'e2e/(cli|docker)',
-  'formats/run',
-  'sandbox/docker-images',
-  'tokens/updates',
-  'tools/agent',
+  'workflows/(deadlines|groups)',
+  'temporal/(visibility|secure-temporal)',
+  'activities/agent/mini-peer',
+  'activities/phases/(resume|docker|interruptions|blame|integrity|floods)',
+  'activities/sandbox/(allowlist|compose|docker-images|docker-clients|rootfs|faults)',
+  'activities/workspace/rewards',
+  'activities/policy/(updates|outcomes|routers|engine-classes)',
+  'activities/programs/(named|relay|sandboxes)',
+  'store/stores',
+  'activities/tools/agent',
+  'workers/host/(host|fleet)',
+  'workers/gateway/operations',
+  'reports/(browser|dashboard)',
+  'cli/(commands|run|runs)',
+  'upgrade/(in-place|side-by-side)',
+  'bench/(chaos|rewards)',
 ];
+
+// Each set ignores exactly what the other runs, so every suite is in one of them. With no set, all run.
+const slow = `/test/(${SLOW.join('|')})\\.test\\.ts$`;
+const IGNORED = { quick: [slow], slow: [`^(?!.*${slow})`] };
 
 /** @type {import('jest').Config} */
 module.exports = {
   roots: ['<rootDir>/test'],
   testMatch: ['**/*.test.ts'],
-  testPathIgnorePatterns: process.env.TRIALFLOW_TEST_ALL ? [] : SLOW.map((name) => `/test/${name}\\.test`),
+  testPathIgnorePatterns: IGNORED[process.env.TRIALFLOW_TEST_SET] ?? [],
   transform: {
     '\\.ts$': ['@swc/jest', { jsc: { parser: { syntax: 'typescript' }, target: 'es2022' } }],
   },

@@ -1,33 +1,46 @@
 /** The activities, by the task queue that serves them. Workflows import only their types. */
 import { activityInfo, ApplicationFailure, Context } from '@temporalio/activity';
 import type { Credited } from '../core/credit/arrays';
-import type { Deadlines, ServerTimeouts } from '../core/deadlines';
-import { digestOf } from '../core/digest';
-import { clip, InputError, messageOf } from '../core/errors';
+import type { Deadlines } from '../core/deadlines';
+import type { ErrorKind } from '../core/errors';
 import { parseGroupId, parseGroupRequest, type GroupResult, type GroupSpec } from '../core/group';
 import type { AgentEnd, Summary, Verdict } from '../core/outcome';
-import { parseTrialId, parseTrialRequest, type Origin, type TrialSpec } from '../core/request';
+import type { Pool } from '../core/pool';
+import {
+  parseTrialId,
+  parseTrialRequest,
+  type Origin,
+  type PinnedTask,
+  type TrialSpec,
+} from '../core/request';
 import type { TrialResult } from '../core/result';
-import { runAgent } from './agent/run-agent';
-import { heartbeating } from './heartbeat';
-import type { Host, Pool } from './host';
-import { MAIN, destroyAllBut, mainSandbox, provision, taskIn } from './provision';
-import { beginLaterStep, type Unready } from './setup/task-step';
-import { acquireSlot, type Admission, type Slot } from './slots/acquire';
-import { destroySandboxes, releaseSlot } from './slots/release';
-import { exportPatches, type Exported, type Unavailable } from './snapshot/export';
-import { FAULT_DELAYS_MS, type Step } from './steps';
-import { readResult, wasCancelledEarly, writeGroup, writeResult } from './store/store';
-import { verifyFresh, type Judging } from './verify/fresh';
-import { judge } from './verify/judge';
-import { cancelLabelled } from './visibility';
+import { DamagedError } from '../core/stored';
+import type { Pauses } from '../store/pauses';
+import { writeGroup, writeResult } from '../store/store';
+import { cancelLabelled } from '../temporal/visibility';
+import { acquireSlot, type Admission, type Admitter, type Slot } from './phases/admit';
+import { beginLaterStep, type Unready } from './phases/begin-step';
+import type { Canaries } from './phases/canary';
+import { checkRequest, type CheckedRequest, type Checker } from './phases/check';
+import { heartbeating } from './phases/heartbeat';
+import type { Provisioner } from './phases/provision';
+import { destroyOrGiveUp, releaseSlot, type Releaser } from './phases/release';
+import { runAgent } from './phases/run-agent';
+import type { Phase } from './phases/runner';
+import { exportPatches, type Exported, type Unavailable } from './phases/snapshot';
+import type { Judging } from './phases/verify/fresh';
+import { verify } from './phases/verify/verify';
+import { awaitCalls, shareTrajectory } from './phases/watch';
+import type { TokenizerPlaces } from './policy/tokens/load';
 
-export interface CheckedRequest<Spec = TrialSpec> {
-  spec: Spec;
-  timeouts: ServerTimeouts;
-  request_sha256: string;
-  /** A cancel for this id arrived before the trial did. */
-  cancelled: boolean;
+/** What the activities of one worker process are wired to. No code below this file sees the whole of it. */
+export interface Host extends Admitter, Releaser, Checker {
+  tokenizers: TokenizerPlaces;
+  provisioner: Provisioner;
+  canaries: Canaries;
+  pauses(taskQueue: string): Pauses;
+  /** Hears of each result that this process has recorded. */
+  recorded(result: TrialResult): void;
 }
 
 /** Any worker runs these. */
@@ -44,12 +57,16 @@ export interface SlotActivities {
   acquireSlot(admission: Admission): Promise<Slot>;
 }
 
-/** The host that holds the trial's lease runs these. */
+/** One host runs these: but for the first, the one that holds the trial's lease. */
 export interface HostActivities {
+  pinTask(name: string): Promise<PinnedTask | undefined>;
+  shareTrajectory(id: string, key: string): Promise<boolean>;
+  awaitCalls(labels: Record<string, string>, ms: number): Promise<number>;
   createSandbox(lease: string, limits: Deadlines): Promise<void>;
-  beginStep(lease: string, taskStep: number): Promise<Unready | null>;
+  /** A workflow of the first release gives this and `snapshot` no limits. */
+  beginStep(lease: string, taskStep: number, limits?: Deadlines): Promise<Unready | null>;
   runAgent(lease: string, limits: Deadlines, taskStep: number): Promise<AgentEnd>;
-  snapshot(lease: string, taskStep: number): Promise<Exported | Unavailable>;
+  snapshot(lease: string, taskStep: number, limits?: Deadlines): Promise<Exported | Unavailable>;
   verify(lease: string, limits: Deadlines, taskStep: number): Promise<Verdict>;
   verifyFresh(lease: string, judging: Judging): Promise<Verdict>;
   destroySandboxes(lease: string): Promise<{ attempt: number }>;
@@ -57,41 +74,25 @@ export interface HostActivities {
 }
 
 export function sharedActivities(host: Host): SharedActivities {
-  // Requests are parsed here rather than in workflow code, so that a change of schema never breaks a replay.
   const checking =
-    <Spec>(parseId: (id: string) => string, parse: (request: unknown, origin: Origin) => Spec) =>
+    <Spec extends TrialSpec>(
+      parseId: (id: string) => string,
+      parse: (request: unknown, origin: Origin) => Spec,
+    ) =>
     (id: string, request: unknown, origin: Origin): Promise<CheckedRequest<Spec>> =>
-      heartbeating(async () => {
-        const timeouts = origin.timeouts ?? host.timeouts;
-        let spec: Spec;
-        try {
+      heartbeating(() =>
+        checkRequest(host, id, origin, (filled) => {
           parseId(id);
-          spec = parse(request, { ...origin, timeouts });
-          // Temporal forgets an id when its retention ends. The store does not.
-          if (await readResult(host.store, id))
-            throw new InputError(`The id "${id}" belongs to an earlier trial. Use a new id.`);
-        } catch (error) {
-          throw error instanceof InputError
-            ? ApplicationFailure.nonRetryable(error.message, 'InvalidRequest')
-            : error;
-        }
-        return {
-          spec,
-          timeouts,
-          request_sha256: digestOf(spec),
-          cancelled: await wasCancelledEarly(host.store, id),
-        };
-      });
+          return parse(request, filled);
+        }),
+      );
 
   return {
     checkRequest: checking(parseTrialId, parseTrialRequest),
     checkGroupRequest: checking(parseGroupId, parseGroupRequest),
     recordResult: (result) =>
       heartbeating(async () => {
-        if (!(await writeResult(host.store, result))) return;
-        host.metrics.countResult(result);
-        const { id, task, status, reward, stop_reason, error } = result;
-        host.log.info({ trial: id, task, status, reward, stop_reason, error }, 'trial finished');
+        if (await writeResult(host.store, result)) host.recorded(result);
       }),
     recordGroup: (result) => heartbeating(() => writeGroup(host.store, result)),
     cancelLabelled: (labels) =>
@@ -107,80 +108,78 @@ export function slotActivities(
   pool: Pool,
   closedBecause: () => string | undefined,
 ): SlotActivities {
-  return { acquireSlot: (admission) => Promise.resolve(acquireSlot(host, pool, admission, closedBecause())) };
+  return {
+    acquireSlot: (admission) => heartbeating(() => acquireSlot(host, pool, admission, closedBecause)),
+  };
+}
+
+/** Without its records a host has lost the trial. Its reaper cleans up once the workflow has closed. */
+async function unlessDamaged<T>(work: () => Promise<T>): Promise<T> {
+  try {
+    return await work();
+  } catch (error) {
+    throw error instanceof DamagedError ? ApplicationFailure.nonRetryable(error.message, 'host_lost') : error;
+  }
 }
 
 export function hostActivities(host: Host): HostActivities {
-  const run = <T>(leaseName: string, step: Step<T>, taskStep = 0): Promise<T> => {
-    const lease = host.leases.get(leaseName)?.at(taskStep);
-    if (!lease)
-      throw ApplicationFailure.nonRetryable(
-        `Host ${host.id} no longer holds this trial's slot.`,
-        'host_lost',
-      );
-    return host.steps.run(lease, { ...step, name: lease.scoped(step.name) });
-  };
+  const run = <T>(
+    leaseName: string,
+    taskStep: number,
+    name: string,
+    kind: ErrorKind,
+    limits: Deadlines | undefined,
+    work: Phase<T>['work'],
+  ): Promise<T> =>
+    unlessDamaged(() => {
+      const lease = host.leases.get(leaseName)?.at(taskStep);
+      if (!lease)
+        throw ApplicationFailure.nonRetryable(
+          `Host ${host.id} no longer holds this trial's slot.`,
+          'host_lost',
+        );
+      return host.phases.run(lease, {
+        name: lease.scoped(name),
+        kind,
+        deadlineAt: limits?.deadline_at ?? Infinity,
+        work,
+      });
+    });
+  const cleanUp = <T>(work: (attempt: number) => Promise<T>): Promise<T & { attempt: number }> =>
+    unlessDamaged(async () => {
+      const { attempt } = activityInfo();
+      return { ...(await heartbeating(() => work(attempt))), attempt };
+    });
   return {
+    pinTask: (name) => heartbeating(() => host.pins.pinNamed(host.tasksDir, name)),
+    shareTrajectory: (id, key) => shareTrajectory(host, id, key),
+    awaitCalls: (labels, ms) => awaitCalls(host, labels, ms),
     createSandbox: (lease, limits) =>
-      run(lease, {
-        name: 'create',
-        kind: 'sandbox',
-        work: async (step) => {
-          await provision(host, step, MAIN, limits);
-        },
-      }),
-    beginStep: (lease, taskStep) =>
-      run(
-        lease,
-        {
-          name: 'begin',
-          kind: 'sandbox',
-          work: async (step) => {
-            await destroyAllBut(host, step, (role) => role === MAIN);
-            return beginLaterStep(await mainSandbox(host, step.lease), step, taskIn(step.lease, MAIN));
-          },
-        },
-        taskStep,
+      run(lease, 0, 'create', 'sandbox', limits, (context) =>
+        host.provisioner.provisionMain(context, limits),
+      ),
+    beginStep: (lease, taskStep, limits) =>
+      run(lease, taskStep, 'begin', 'sandbox', limits, (context) =>
+        beginLaterStep(context, host.canaries, limits),
       ),
     runAgent: (lease, limits, taskStep) =>
-      run(lease, { name: 'agent', kind: 'sandbox', work: (step) => runAgent(host, step, limits) }, taskStep),
-    snapshot: (lease, taskStep) =>
-      run(lease, { name: 'snapshot', kind: 'sandbox', work: (step) => exportPatches(host, step) }, taskStep),
+      run(lease, taskStep, 'agent', 'sandbox', limits, (context) =>
+        runAgent(context, limits, {
+          pauses: host.pauses(context.pool.task_queue),
+          tokenizers: host.tokenizers,
+        }),
+      ),
+    snapshot: (lease, taskStep, limits) => run(lease, taskStep, 'snapshot', 'sandbox', limits, exportPatches),
     verify: (lease, limits, taskStep) =>
-      run(
-        lease,
-        {
-          name: 'verifier',
-          kind: 'verifier',
-          work: (step) => judge(host, step, { role: MAIN, name: 'verifier', limits }),
-        },
-        taskStep,
+      run(lease, taskStep, 'verifier', 'verifier', limits, (context) =>
+        verify(context, host.canaries, { name: 'verifier', limits }),
       ),
     verifyFresh: (lease, judging) =>
-      run(lease, { name: judging.name, kind: 'verifier', work: (step) => verifyFresh(host, step, judging) }),
-
-    destroySandboxes: (leaseName) =>
-      heartbeating(async () => {
-        const { attempt } = activityInfo();
-        const lease = host.leases.get(leaseName);
-        try {
-          if (lease) await destroySandboxes(host, lease);
-        } catch (error) {
-          // An engine that stays down has stopped its containers, and the reaper removes them when it is back.
-          const nextRetryDelay = FAULT_DELAYS_MS[attempt - 1];
-          throw ApplicationFailure.create({
-            message: clip(messageOf(error)),
-            type: 'sandbox',
-            nextRetryDelay,
-            nonRetryable: nextRetryDelay === undefined,
-          });
-        }
-        return { attempt };
-      }),
+      run(lease, 0, judging.name, 'verifier', judging.limits, (context) =>
+        verify(context, host.canaries, judging),
+      ),
+    destroySandboxes: (lease) => cleanUp((attempt) => destroyOrGiveUp(host, host.leases.get(lease), attempt)),
     releaseSlot: (lease, id, credited) =>
-      heartbeating(async () => ({
-        ...(await releaseSlot(host, id, host.leases.get(lease), credited)),
-        attempt: activityInfo().attempt,
-      })),
+      cleanUp(() => releaseSlot(host, id, host.leases.get(lease), credited)),
   };
 }

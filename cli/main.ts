@@ -3,7 +3,15 @@
 import { Command, CommanderError } from 'commander';
 import { closeMcpConnections } from '../activities/tools/mcp-connection';
 import { InputError } from '../core/errors';
-import { batchFlags, commonFlags, gradingFlags, selectionFlags, serveFlags, workerFlags } from './flags';
+import { VERSION } from '../system/version';
+import {
+  batchFlags,
+  commonFlags,
+  gradingFlags,
+  selectionFlags,
+  serveFlags,
+  workerFlags,
+} from './options/flags';
 
 interface CommandModule {
   /** Returns the exit code. */
@@ -12,10 +20,16 @@ interface CommandModule {
 
 const program = new Command('trialflow')
   .description('Sandboxed trials for agentic reinforcement learning, as durable Temporal workflows.')
+  .version(VERSION)
   .exitOverride();
 
-function command(usage: string, description: string, load: () => Promise<CommandModule>): Command {
-  const declared = program
+function command(
+  usage: string,
+  description: string,
+  load: () => Promise<CommandModule>,
+  parent = program,
+): Command {
+  const declared = parent
     .command(usage)
     .description(description)
     .showHelpAfterError('(add --help for the options)');
@@ -31,7 +45,7 @@ trialFlags(
     command(
       'run <task...>',
       'run tasks, folders of tasks or JSONL datasets, and wait for the results',
-      () => import('./run.js'),
+      () => import('./commands/run.js'),
     ),
   ),
 );
@@ -39,36 +53,84 @@ commonFlags(
   command(
     'demo',
     'run a group of trials on the bundled tasks, with a recorded script as the policy',
-    () => import('./demo.js'),
+    () => import('./commands/demo.js'),
   ),
 );
 commonFlags(
   workerFlags(
     serveFlags(
-      command('serve', 'run the HTTP gateway, with a worker unless told not to', () => import('./serve.js')),
+      command(
+        'serve',
+        'run the HTTP gateway, with a worker unless told not to',
+        () => import('./commands/serve.js'),
+      ),
     ),
   ),
 );
 commonFlags(
   workerFlags(
-    command('worker', "run this host's worker", () => import('./worker.js'))
+    command('worker', "run this host's worker", () => import('./commands/worker.js'))
       .option('--metrics-port <n>', 'serve Prometheus metrics at /metrics')
       .option('--metrics-host <address>', 'where to serve them', '127.0.0.1'),
   ),
 );
+const agents = program.command('agents').description("manage this host's agent programs");
 commonFlags(
-  command('ls', 'list trials', () => import('./ls.js'))
+  command(
+    'install <agent...>',
+    'fetch a program, by NAME[@VERSION] or from a YAML file of your own',
+    async () => ({ main: (await import('./commands/agents.js')).add }),
+    agents,
+  ),
+);
+commonFlags(
+  command(
+    'ls',
+    'list the programs, installed or not',
+    async () => ({ main: (await import('./commands/agents.js')).list }),
+    agents,
+  ),
+);
+commonFlags(
+  command('ls', 'list trials', () => import('./commands/ls.js'))
     .option('--label <key=value...>', 'only trials with these labels')
     .option('--status <status>', 'queued, running, scored, failed or aborted')
+    .option('--task <name>', 'only trials of this task')
+    .option('--run <name>', 'only trials of this run')
+    .option('--min-reward <r>', 'only trials with at least this reward')
+    .option('--max-reward <r>', 'only trials with at most this reward')
     .option('--limit <n>', 'at most this many', '50')
     .option('--json', 'one trial per line'),
 );
 commonFlags(
+  command('runs', 'list runs', () => import('./commands/runs.js')).option('--json', 'one run per line'),
+);
+commonFlags(
+  command('compare <a> <b>', 'compare two runs, task by task', () => import('./commands/compare.js')).option(
+    '--json',
+    'as one object',
+  ),
+);
+commonFlags(
+  command('rm <name...>', 'delete finished runs, groups or trials', () => import('./commands/rm.js')).option(
+    '-y, --yes',
+    'do not ask',
+  ),
+);
+commonFlags(
+  command(
+    'gc',
+    'remove the tasks and images that nothing uses, and say what that freed',
+    () => import('./commands/gc.js'),
+  ).option('--unused-days <n>', 'keep what was used more recently', '1'),
+);
+commonFlags(
   command(
     'show <id>',
-    "print a trial's turns, commands, patch, verdict and credit",
-    () => import('./show.js'),
+    "print a trial's turns, commands, patch, verdict and credit, or sum up a run or a group",
+    () => import('./commands/show.js'),
   )
+    .option('-f, --follow', 'go on printing until the trial ends')
     .option('--full', 'do not shorten output and replies')
     .option('--json', 'the result alone'),
 );
@@ -77,48 +139,69 @@ commonFlags(
     command(
       'export [run...]',
       'write runs, groups or trials in the format of another tool',
-      () => import('./export.js'),
+      () => import('./commands/export.js'),
     )
       .option(
         '--format <name>',
-        'harbor (a job directory), atif (trajectories) or swebench (predictions)',
+        'harbor (a job directory), atif (trajectories), swebench (predictions) or sft (conversations)',
         'harbor',
       )
       .option('-o, --out <path>', 'the folder or file to write')
+      .option('--min-reward <r>', 'only trials with at least this reward')
       .option('--sample <n>', 'swebench: which trial of each task (default: 0)'),
   ),
 );
 commonFlags(
   selectionFlags(
-    command('report [run...]', 'write one HTML page on runs, groups or trials', () => import('./report.js'))
+    command(
+      'report [run...]',
+      'write one HTML page on runs, groups or trials',
+      () => import('./commands/report.js'),
+    )
       .option('-o, --out <file>', 'the file to write (default: NAME.html)')
       .option('--max-size-mb <n>', 'shorten long text to keep the page near this size', '100'),
   ),
 );
 commonFlags(
-  command('cancel <id...>', 'cancel trials and wait for their cleanup', () => import('./cancel.js')),
+  command('cancel <id...>', 'cancel trials and wait for their cleanup', () => import('./commands/cancel.js')),
 );
 trialFlags(
-  command('regrade <id...>', 'verify stored patches again, with no model call', () => import('./regrade.js'))
+  command(
+    'regrade <id...>',
+    'verify stored patches again, with no model call',
+    () => import('./commands/regrade.js'),
+  )
     .option('-k, --samples <n>', 'verdicts on each patch', '1')
     .option('--json', 'one result per line'),
 );
 trialFlags(
-  command('check <task...>', 'load tasks, and with --run prove them sound', () => import('./check.js'))
+  command(
+    'check <task...>',
+    'load tasks, and with --run prove them sound',
+    () => import('./commands/check.js'),
+  )
     .option('--run', 'the oracle must score 1, an idle agent must not, and repeated verdicts must agree')
     .option('-k, --samples <n>', 'with --run: trials of each agent', '3'),
 );
 commonFlags(
   workerFlags(
-    command('doctor', 'check this host, and print the deadlines in force', () => import('./doctor.js')),
+    command(
+      'doctor',
+      'check this host, and print the deadlines in force',
+      () => import('./commands/doctor.js'),
+    ),
   ),
 );
-commonFlags(command('ui', "serve the embedded Temporal server's UI until Ctrl-C", () => import('./ui.js')));
+commonFlags(
+  command('ui', "serve the embedded Temporal server's UI until Ctrl-C", () => import('./commands/ui.js'))
+    .option('--dashboard', "serve trialflow's own dashboard instead, and open it")
+    .option('--port <n>', 'for the dashboard; 0 picks a free one', '0'),
+);
 commonFlags(
   command(
     'drain',
     'stop this host from taking trials, and wait until its own have ended',
-    () => import('./drain.js'),
+    () => import('./commands/drain.js'),
   )
     .option('--no-wait', 'return at once')
     .option('--undo', 'take trials again'),
@@ -126,7 +209,7 @@ commonFlags(
 command(
   'replay-histories <file...>',
   'check that this version can continue exported workflow histories',
-  () => import('./replay-histories.js'),
+  () => import('./commands/replay-histories.js'),
 );
 
 // Output that is piped into `head`, or whose terminal has closed, must not stop a command halfway through its cleanup.

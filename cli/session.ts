@@ -1,8 +1,8 @@
 /** What commands open, and close again however they end. */
-import { openStore } from '../activities/store/open';
+import { openStore } from '../store/open';
 import { Trials } from '../client/trials';
 import { connectTemporal, type Temporal } from '../temporal/connect';
-import type { Settings } from './settings';
+import type { Settings } from './options/settings';
 
 export async function withTrials<T>(
   settings: Settings,

@@ -1,10 +1,10 @@
 import type { Logger } from 'pino';
 import { createProvider } from '../activities/sandbox/providers';
-import type { Store } from '../activities/store/store';
+import type { Store } from '../store/store';
 import { checkTools } from '../activities/tools/toolset';
 import type { Temporal } from '../temporal/connect';
-import { HostWorker } from '../workers/host';
-import type { Settings } from './settings';
+import { HostWorker } from '../workers/host/worker';
+import type { Settings } from './options/settings';
 
 /** Fails before anything has started if this host cannot make sandboxes, or use its tools. */
 export async function checkHost(settings: Settings): Promise<void> {

@@ -1,25 +1,28 @@
 import { randomUUID } from 'node:crypto';
+import { Shelf } from '../activities/programs/shelf';
 import { join } from 'node:path';
-import { defaultDataDir, openDataDir } from '../activities/data-dir';
-import { Pauses } from '../activities/pauses';
-import { openStore } from '../activities/store/open';
-import { FILE, readTrajectory } from '../activities/store/store';
-import { variable } from '../activities/variable';
+import { defaultDataDir, openDataDir } from '../system/data-dir';
+import { Pauses } from '../store/pauses';
+import { openStore } from '../store/open';
+import { FILE, readTrajectory, readVerifierOutput } from '../store/store';
+import { variable } from '../system/variable';
 import { DEFAULT_BACKSTOP_SEC } from '../core/deadlines';
 import { InputError } from '../core/errors';
 import type { GroupRequest, GroupResult } from '../core/group';
 import { DEFAULT_TASK_QUEUE } from '../core/names';
 import { parseInput } from '../core/parse';
 import { labelsSchema, parseTrialId, type TrialRequest } from '../core/request';
-import type { Trial, TrialResult } from '../core/result';
+import { isFinal, type Trial, type TrialResult } from '../core/result';
 import type { Tokens } from '../core/tokens';
 import type { Trajectory } from '../core/trajectory';
 import { connectTemporal } from '../temporal/connect';
+import { NotFoundError } from './errors';
 import { Groups } from './groups';
-import { listTrials, type TrialFilter } from './listing';
+import { Listing, type TrialFilter } from './listing';
 import type { Final, Runs } from './runs';
-import { tokensOf } from './tokens';
+import { sequencesOf, tokensOf } from './tokens';
 import { Trials } from './trials';
+import { awaitCalls, requestOf, trajectoryNow } from './watching';
 import { despiteOutage } from './waiting';
 
 /** How long a cancelled `run` waits for the cleanup. */
@@ -77,29 +80,36 @@ function withBackstop(request: TrialRequest): TrialRequest {
 /** Starts trials as Temporal workflows. They run on any `trialflow worker`, and go on if this process dies. */
 export class TrialflowClient {
   private readonly pauses: Pauses;
+  private listing?: Listing;
 
   /** @internal Use `connect`. */
   constructor(
     private readonly trials: Trials,
     readonly close: () => Promise<void>,
+    private readonly dataDir: string,
   ) {
     this.pauses = new Pauses(trials.store, trials.taskQueue);
   }
 
   /** Starts a trial and waits for it. A trial that fails resolves too, with a null reward. */
-  run(request: TrialRequest, options: RunOptions = {}): Promise<TrialResult> {
-    return runToEnd(this.trials, request, options);
+  async run(request: TrialRequest, options: RunOptions = {}): Promise<TrialResult> {
+    return runToEnd(this.trials, this.withKnownAgent(request), options);
   }
 
   /** Starts `n` samples of one task and waits for their rewards and advantages. */
-  runGroup(request: GroupRequest, options: RunOptions = {}): Promise<GroupResult> {
-    return runToEnd(new Groups(this.trials), request, options);
+  async runGroup(request: GroupRequest, options: RunOptions = {}): Promise<GroupResult> {
+    return runToEnd(new Groups(this.trials), this.withKnownAgent(request), options);
   }
 
   /** Starts a trial and returns its id. */
   async start(request: TrialRequest, { id = randomUUID() }: Pick<RunOptions, 'id'> = {}): Promise<string> {
-    await this.trials.submit(id, withBackstop(request));
+    await this.trials.submit(id, withBackstop(this.withKnownAgent(request)));
     return id;
+  }
+
+  private withKnownAgent(request: TrialRequest): TrialRequest {
+    new Shelf(this.dataDir).assertKnown(request.agent?.name ?? 'bash');
+    return request;
   }
 
   /** Waits for a trial that any process started. Aborting `signal` ends the wait, not the trial. */
@@ -112,7 +122,7 @@ export class TrialflowClient {
   }
 
   list(filter: Partial<TrialFilter> = {}): Promise<Trial[]> {
-    return listTrials(this.trials, { limit: 100, ...filter });
+    return (this.listing ??= new Listing(this.trials, this.dataDir)).list({ limit: 100, ...filter });
   }
 
   /** Cancels a trial or a group. */
@@ -120,9 +130,27 @@ export class TrialflowClient {
     return this.trials.cancelEvenIfEarly(id);
   }
 
-  /** A finished trial's messages, commands and snapshots. */
-  trajectory(id: string): Promise<Trajectory | null> {
-    return readTrajectory(this.trials.store, parseTrialId(id));
+  /** A trial's messages, commands and snapshots, so far. */
+  async trajectory(id: string): Promise<Trajectory | null> {
+    const stored = await readTrajectory(this.trials.store, parseTrialId(id));
+    return (
+      stored ??
+      trajectoryNow(this.trials, id).catch((error: unknown) => {
+        if (error instanceof NotFoundError) return null;
+        throw error;
+      })
+    );
+  }
+
+  /** What was asked, less secrets, with the model, the tools and trialflow's version. */
+  request(id: string): ReturnType<typeof requestOf> {
+    return requestOf(this.trials, id);
+  }
+
+  /** What the verifier printed. Empty until the trial has ended. */
+  async verifierOutput(id: string): Promise<string> {
+    const trial = await this.trials.get(id);
+    return isFinal(trial) ? readVerifierOutput(this.trials.store, trial) : '';
   }
 
   /** What a trainer learns from, for a finished trial of a token-in, token-out policy. */
@@ -130,18 +158,32 @@ export class TrialflowClient {
     return tokensOf(this.trials, id);
   }
 
-  /** The `.npy` file that `tokens` describes. */
-  routedExperts(id: string): Promise<Buffer | null> {
-    return this.trials.store.get(parseTrialId(id), FILE.routedExperts);
+  /** The same for each of its sequences, in the order they began. A program may make several. */
+  sequences(id: string): Promise<Tokens[]> {
+    return sequencesOf(this.trials, id);
   }
 
-  /** Holds the trials that have these labels, or all, before their next model call. */
-  async pause(labels: Record<string, string> = {}): Promise<void> {
-    await this.pauses.pause(parseInput(labelsSchema, labels, 'Invalid labels'));
+  /** The `.npy` file that `tokens` describes, or that of the sequence with this index. */
+  async routedExperts(id: string, sequence?: number): Promise<Buffer | null> {
+    const isMain = sequence === undefined || (await this.sequences(id))[sequence]?.kind === 'main';
+    return this.trials.store.get(
+      parseTrialId(id),
+      isMain ? FILE.routedExperts : FILE.routedExpertsOf(sequence),
+    );
   }
 
-  async resume(labels: Record<string, string> = {}): Promise<void> {
-    await this.pauses.resume(labels);
+  /** Holds the trials that have these labels, or all, before their next model call. With `waitSec` it waits for the calls under way, and throws if they take longer. */
+  async pause(labels: Record<string, string> = {}, { waitSec }: { waitSec?: number } = {}): Promise<void> {
+    const wanted = parseInput(labelsSchema, labels, 'Invalid labels');
+    await this.pauses.pause(wanted);
+    const calls = waitSec === undefined ? 0 : await awaitCalls(this.trials, wanted, waitSec);
+    if (calls > 0)
+      throw new Error(`The pause holds, but ${calls} calls are still under way after ${waitSec ?? 0} s.`);
+  }
+
+  /** Gives the labels of the pauses that still hold. */
+  resume(labels: Record<string, string> = {}): Promise<Record<string, string>[]> {
+    return this.pauses.resume(labels);
   }
 
   /** A finished trial's work, as a binary git patch. */
@@ -158,5 +200,9 @@ export async function connect(options: ConnectOptions = {}): Promise<TrialflowCl
   );
   const temporal = await connectTemporal(dataDir.path, (message) => console.error(message));
   const taskQueue = options.taskQueue ?? variable('TRIALFLOW_TASK_QUEUE') ?? DEFAULT_TASK_QUEUE;
-  return new TrialflowClient(new Trials(temporal.client, store, taskQueue), () => temporal.close());
+  return new TrialflowClient(
+    new Trials(temporal.client, store, taskQueue),
+    () => temporal.close(),
+    dataDir.path,
+  );
 }

@@ -8,12 +8,14 @@ import {
 import { z } from 'zod';
 import { labelsFromTerms, SEARCH } from '../core/names';
 import type { TrialIdentity } from '../core/outcome';
-import type { PendingTrial } from '../core/result';
+import { doingIn } from '../core/progress';
+import { progressSchema, type PendingTrial, type Progress } from '../core/result';
 
 const memoSchema = z.object({ request_sha256: z.string().nullable().catch(null) });
-const progressSchema = z.object({ turn: z.int() });
+/** The first release's workers send only these two, and have other words for a command. */
+const heartbeatSchema = progressSchema.partial().required({ turn: true, doing: true });
 
-const STEP_NAMES: Record<string, string> = {
+const PHASE_NAMES: Record<string, string> = {
   createSandbox: 'create',
   beginStep: 'create',
   runAgent: 'agent',
@@ -53,20 +55,36 @@ export function identityOf({
   };
 }
 
-/** A listing has no pending activities, so there the step and turn are unknown. */
+type Activity = NonNullable<WorkflowExecutionDescription['raw']['pendingActivities']>[number];
+
+function progressOf(activity: Activity, phase: string): Progress {
+  const details = Buffer.from(activity.heartbeatDetails?.payloads?.[0]?.data ?? []).toString();
+  const beat = details === '' ? undefined : heartbeatSchema.safeParse(JSON.parse(details)).data;
+  const began = activity.lastStartedTime ?? activity.scheduledTime;
+  const isWaitingForWorker = (activity.attempt ?? 1) > 1 && !activity.lastStartedTime;
+  return {
+    ...beat,
+    doing: isWaitingForWorker ? 'retrying' : beat && !beat.doing.includes(' ') ? beat.doing : doingIn(phase),
+    turn: beat?.turn ?? 0,
+    since: beat?.since ?? new Date(began ? 1000 * Number(began.seconds) : Date.now()).toISOString(),
+    last_error: (isWaitingForWorker ? null : beat?.last_error) ?? activity.lastFailure?.message ?? null,
+  };
+}
+
+/** A listing has no pending activities, so there the phase and turn are unknown. */
 export function pendingTrial(info: WorkflowExecutionInfo | WorkflowExecutionDescription): PendingTrial {
   const { id, task, labels, group, submitted_at } = identityOf(info);
   const host = info.typedSearchAttributes.get(SEARCH.host) ?? null;
   const activity = 'pendingActivities' in info.raw ? info.raw.pendingActivities?.[0] : undefined;
-  const details = Buffer.from(activity?.heartbeatDetails?.payloads?.[0]?.data ?? []).toString();
-  const turns = details === '' ? 0 : (progressSchema.safeParse(JSON.parse(details)).data?.turn ?? 0);
-  const step = STEP_NAMES[activity?.activityType?.name ?? ''] ?? null;
+  const step = PHASE_NAMES[activity?.activityType?.name ?? ''] ?? null;
+  const progress = activity && step !== null ? progressOf(activity, step) : undefined;
   return {
     id,
     task,
     status: host === null ? 'queued' : 'running',
     step,
-    turns,
+    turns: progress?.turn ?? 0,
+    ...(progress && { progress }),
     reward: null,
     labels,
     group,

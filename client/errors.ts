@@ -8,3 +8,6 @@ export class NotFoundError extends InputError {
 export class ConflictError extends InputError {
   override name = 'ConflictError';
 }
+
+/** A trial's host was asked, and did not answer in time. */
+export class HostSilentError extends Error {}

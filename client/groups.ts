@@ -1,5 +1,5 @@
 import type { WorkflowExecutionDescription } from '@temporalio/client';
-import { readGroup, writeGroup } from '../activities/store/store';
+import { readGroup, writeGroup } from '../store/store';
 import { asMember, groupResultOf, memberId } from '../core/advantages';
 import {
   groupResultSchema,

@@ -3,11 +3,12 @@ import {
   type Client,
   type WorkflowExecutionDescription,
 } from '@temporalio/client';
-import { FILE, type Store } from '../activities/store/store';
-import { requestCancel } from '../activities/visibility';
-import { digestOf } from '../core/digest';
+import { requestDigest, withoutLaterDefaults } from '../core/identity';
 import { parseTrialId, type Origin, type TrialSpec } from '../core/request';
 import { startOptions } from '../core/start';
+import { DamagedError } from '../core/stored';
+import { cancelEarly, type Store } from '../store/store';
+import { requestCancel } from '../temporal/visibility';
 import { describe, identityOf } from './describe';
 import { ConflictError, NotFoundError } from './errors';
 import { waitForWorkflow } from './waiting';
@@ -40,12 +41,12 @@ export abstract class Runs<Result extends Final, Pending extends { status: strin
   /** Starts it, unless the same request has already. Returns whether this call did. */
   async submit(id: string, request: unknown, origin: Origin = {}): Promise<boolean> {
     const spec = this.parse(id, request, origin);
-    const digest = digestOf(spec);
-    let existing = (await this.stored(id))?.request_sha256;
+    const digest = requestDigest(spec);
+    let existing = (await this.storedIfIntact(id))?.request_sha256;
     if (existing === undefined) {
       try {
         await this.client.workflow.start(this.kind, {
-          ...startOptions(id, spec, origin, digest),
+          ...startOptions(id, withoutLaterDefaults(spec), origin, digest),
           taskQueue: this.taskQueue,
         });
         return true;
@@ -61,7 +62,7 @@ export abstract class Runs<Result extends Final, Pending extends { status: strin
   }
 
   async get(id: string): Promise<Result | Pending> {
-    const stored = await this.stored(parseTrialId(id));
+    const stored = await this.storedIfIntact(parseTrialId(id));
     if (stored) return stored;
     const description = await describe(this.client, id);
     if (description?.type !== this.kind) throw new NotFoundError(`There is no ${this.kind} "${id}".`);
@@ -97,7 +98,17 @@ export abstract class Runs<Result extends Final, Pending extends { status: strin
   /** Also covers a cancel that overtakes its submission: nothing then takes a slot. */
   async cancelEvenIfEarly(id: string): Promise<void> {
     if (await this.cancel(id)) return;
-    await this.store.put(id, FILE.cancelled, new Date().toISOString());
+    await cancelEarly(this.store, id);
     await this.cancel(id);
+  }
+
+  /** Temporal stands in for a damaged file, for as long as it keeps the workflow. */
+  private async storedIfIntact(id: string): Promise<Result | null> {
+    try {
+      return await this.stored(id);
+    } catch (error) {
+      if (error instanceof DamagedError && (await describe(this.client, id))) return null;
+      throw error;
+    }
   }
 }

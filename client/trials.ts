@@ -1,11 +1,11 @@
 import type { WorkflowExecutionDescription } from '@temporalio/client';
-import { FILE, readResult, writeResult } from '../activities/store/store';
 import { DEFAULT_HOST_GRACE_SEC } from '../core/deadlines';
 import { messageOf, rootCause } from '../core/errors';
 import { TRIAL_WORKFLOW } from '../core/names';
 import { resultOf } from '../core/outcome';
 import { parseTrialId, parseTrialRequest, type Origin, type TrialSpec } from '../core/request';
 import { trialResultSchema, type PendingTrial, type Trial, type TrialResult } from '../core/result';
+import { FILE, readResult, writeResult } from '../store/store';
 import { identityOf, pendingTrial } from './describe';
 import { Runs } from './runs';
 import { isTemporalOutage } from './waiting';
@@ -54,6 +54,6 @@ export class Trials extends Runs<TrialResult, PendingTrial> {
   /** The trajectory is stored once the sandboxes are gone. If the slot was released before the workflow closed, no reaper follows. */
   private async awaitsReaper(id: string, closedForMs: number): Promise<boolean> {
     if (closedForMs >= 1000 * DEFAULT_HOST_GRACE_SEC) return false;
-    return closedForMs < RELEASE_MS || (await this.store.get(id, FILE.trajectory)) === null;
+    return closedForMs < RELEASE_MS || !(await this.store.has(id, FILE.trajectory));
   }
 }

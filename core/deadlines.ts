@@ -13,14 +13,32 @@ export const DEFAULT_HOST_GRACE_SEC = 300;
 /** One week. Sums of such limits still fit Node's timers and Temporal's durations. */
 export const MAX_SECONDS = 604_800;
 
-/** Silence after which Temporal gives a step to another worker. A host with many slots gets longer. */
+/** Silence after which Temporal gives a phase to another worker. A host with many slots gets longer. */
 export const HEARTBEAT_TIMEOUT_MS = 5000;
 /** So a few may be late. */
 export const HEARTBEATS_PER_TIMEOUT = 5;
-/** Time for a step's own work around the limit that it enforces: uploads, snapshots, retries. */
-const STEP_SLACK_MS = 600_000;
-/** The limit of trialflow's own commands in a sandbox, such as a snapshot. */
-export const HOUSEKEEPING_TIMEOUT_MS = STEP_SLACK_MS / 2;
+/** Time for a phase's own work around the limit that it enforces: uploads, snapshots, retries. */
+const PHASE_SLACK_MS = 600_000;
+/** The limit of trialflow's own commands in a sandbox: most, and those that move a whole workspace or folder. */
+export const HOUSEKEEPING_MS = { brief: 30_000, bulk: PHASE_SLACK_MS / 2 };
+
+/** One that hangs must leave time to say so before the deadline. Given less than two seconds, it would not have hung. */
+export const housekeepingTimeoutMs = (limitMs: number, timeLeftMs: number): number =>
+  Math.min(limitMs, Math.max(timeLeftMs / 2, 2000));
+
+/**
+ * The time for work that no reward depends on, out of `leftMs`, when what follows may need `neededMs`.
+ * Limits are often far above what is used, so a tenth is taken even where they leave nothing.
+ */
+export const optionalExportMs = (leftMs: number, neededMs: number): number =>
+  Math.min(Math.max((leftMs - neededMs) / 2, leftMs / 10), 2 * HOUSEKEEPING_MS.brief);
+
+/**
+ * The time for a turn's snapshot. If the agent's own limit comes before its cutoff, it must stay so.
+ * Otherwise all snapshots, which have taken `spentMs`, share a tenth of the time.
+ */
+export const turnSnapshotMs = (toCutoffMs: number, ownLeftMs: number, spentMs: number): number =>
+  toCutoffMs > ownLeftMs ? (toCutoffMs - ownLeftMs) / 2 : toCutoffMs / 10 - spentMs;
 
 export interface ServerTimeouts {
   /** `--agent-timeout`: the default and the ceiling. */
@@ -84,7 +102,7 @@ export interface Deadlines {
   step_agent_ms?: number[];
   /** The agent is stopped here whatever its clock says, so that its work can still be verified. */
   agent_cutoff_at: number;
-  /** Every step but cleanup has ended. */
+  /** Every phase but cleanup has ended. */
   deadline_at: number;
   /** Time that cleanup has after the deadline. A sandbox ends itself when it is over. */
   cleanup_ms: number;
@@ -98,9 +116,9 @@ const clamp = (value: number, low: number, high: number): number => Math.min(Mat
 /** Each heartbeat is a write to Temporal's database. This keeps a host of up to 120 slots to ten a second. */
 export const heartbeatTimeoutMs = (slots: number): number => clamp(500 * slots, HEARTBEAT_TIMEOUT_MS, 60_000);
 
-/** A step that is short of time must still have time to resume. */
-export const heartbeatTimeoutWithin = (stepMs: number, hostMs: number): number =>
-  clamp(Math.floor(stepMs / 4), HEARTBEAT_TIMEOUT_MS, hostMs);
+/** A phase that is short of time must still have time to resume. */
+export const heartbeatTimeoutWithin = (phaseMs: number, hostMs: number): number =>
+  clamp(Math.floor(phaseMs / 4), HEARTBEAT_TIMEOUT_MS, hostMs);
 
 /** What is kept back from a backstop, in proportion so that short trials are possible too. */
 function reserves(backstopSec: number): { verifySec: number; cleanupSec: number } {
@@ -153,9 +171,9 @@ export function deadlines({ request, server, submitted_at, admitted }: DeadlineI
   if (backstopSec !== null) {
     deadline_at = submitted_at + 1000 * (backstopSec - cleanupSec);
   } else if (admitted) {
-    // Nobody is waiting, so every step may take its worst case. The deadline only ends abandoned sandboxes.
+    // Nobody is waiting, so every phase may take its worst case. The deadline only ends abandoned sandboxes.
     const { build_sec, verifier_sec, steps } = admitted.task;
-    const settingUpMs = (steps?.length ?? 1) * (1000 * build_sec + STEP_SLACK_MS);
+    const settingUpMs = (steps?.length ?? 1) * (1000 * build_sec + PHASE_SLACK_MS);
     const verifyingMs = admitted.verifications * (1000 * verifier_sec + settingUpMs);
     deadline_at = admitted.at + 1000 * (build_sec + verifySec) + agent_ms + verifyingMs + host_grace_ms;
   }
@@ -171,22 +189,22 @@ export function deadlines({ request, server, submitted_at, admitted }: DeadlineI
   };
 }
 
-/** `queue` waits for a slot, `work` is any step that produces the verdict, the rest is cleanup. */
-export type Phase = 'queue' | 'work' | 'destroy' | 'release';
+/** `queue` waits for a slot, `work` is any phase that produces the verdict, the rest is cleanup. */
+export type Budget = 'queue' | 'work' | 'destroy' | 'release';
 
 // The last quarter of the cleanup time is left for recording the result and answering the client.
 const CLEANUP_SHARE = { destroy: 0.5, release: 0.75 };
 
-/** How long a step that starts at `now` may take, retries included. Zero or less: there is no time for it. */
-export function stepTimeoutMs(limits: Deadlines, phase: Phase, now: number): number {
-  if (phase === 'queue') return limits.agent_cutoff_at - now;
-  if (phase === 'work') return limits.deadline_at - now;
-  const unhurried = limits.host_grace_ms + STEP_SLACK_MS;
-  const remaining = limits.deadline_at + CLEANUP_SHARE[phase] * limits.cleanup_ms - now;
+/** How long a phase that starts at `now` may take, retries included. Zero or less: there is no time for it. */
+export function phaseTimeoutMs(limits: Deadlines, budget: Budget, now: number): number {
+  if (budget === 'queue') return limits.agent_cutoff_at - now;
+  if (budget === 'work') return limits.deadline_at - now;
+  const unhurried = limits.host_grace_ms + PHASE_SLACK_MS;
+  const remaining = limits.deadline_at + CLEANUP_SHARE[budget] * limits.cleanup_ms - now;
   // After an outage that outlasted the backstop nobody is waiting, and cleaning up still matters.
   const clientIsWaiting = limits.has_backstop && now < limits.deadline_at + limits.cleanup_ms;
   return clientIsWaiting ? clamp(remaining, 1, unhurried) : unhurried;
 }
 
-/** Steps that any worker can run are retried until they succeed; this bounds one attempt. */
-export const ATTEMPT_TIMEOUT_MS = STEP_SLACK_MS;
+/** Phases that any worker can run are retried until they succeed; this bounds one attempt. */
+export const ATTEMPT_TIMEOUT_MS = PHASE_SLACK_MS;

@@ -49,6 +49,7 @@ export const groupResultSchema = identity.extend({
   members: z.array(member).describe('Every trial that was started, refills and stragglers included.'),
   finished_at: z.iso.datetime(),
   request_sha256: z.string().nullable(),
+  task_sha256: trialResultSchema.shape.task_sha256,
 });
 
 export const pendingGroupSchema = identity.extend({

@@ -5,6 +5,7 @@ export const DEFAULT_TASK_QUEUE = 'trialflow';
 export const TRIAL_WORKFLOW = 'trial';
 export const GROUP_WORKFLOW = 'group';
 export const CALLER_WORKFLOW = 'caller';
+export const ASK_HOST_WORKFLOW = 'askHost';
 export const PROBE_WORKFLOW = 'probe';
 
 export const STILL_WAITING = { type: 'signal', name: 'stillWaiting' } as SignalDefinition;
@@ -15,9 +16,13 @@ export const CALLER_LABEL = 'miles.caller';
 /** On a `/run` trial, when its call arrived. Its workflow may start much later. */
 export const RECEIVED_LABEL = 'miles.received';
 
+/** On a trial of `trialflow run --url`, which has no other way to say these. */
+export const RUN_LABEL = 'trialflow.run';
+export const GROUP_LABEL = 'trialflow.group';
+
 /** Where trials wait for a host with a free slot. */
 export const slotQueue = (taskQueue: string): string => `${taskQueue}-slots`;
-/** Where the steps of an admitted trial run. */
+/** Where the phases of an admitted trial run. */
 export const hostQueue = (taskQueue: string, hostId: string): string => `${taskQueue}-host-${hostId}`;
 
 export const SEARCH = {

@@ -7,6 +7,9 @@ export interface AgentEnd {
   broken?: { detail: string; usable: boolean };
   /** The trial's deadline stopped the agent before its own limit did. */
   cut_short?: boolean;
+  login_shell?: boolean;
+  /** Why this ending is the policy's own, where that was in question. */
+  evidence?: string;
 }
 
 export interface Verdict {
@@ -16,6 +19,9 @@ export interface Verdict {
   timed_out: boolean;
   /** Set when the policy's work broke the sandbox, so that the verifier could not report. */
   broken?: string;
+  /** The verifier reports on a canary, and gave nothing on this work. */
+  verifier_broken?: boolean;
+  evidence?: string;
   /** The report's test counts, or why there are none. */
   tests: TestCounts | { missing: string };
 }
@@ -29,7 +35,7 @@ export interface StepFindings {
 }
 
 /** What a host knows of a trial when it frees the slot. */
-export interface Summary extends Partial<Pick<TrialResult, 'tool_rewards' | 'weight_versions'>> {
+export interface Summary extends Partial<Pick<TrialResult, 'tool_rewards' | 'weight_versions' | 'program'>> {
   turns: number;
   usage: Usage;
   timings: Record<string, number>;
@@ -45,11 +51,14 @@ export type TrialIdentity = Pick<
 /** What has become known of a trial so far. */
 export interface Findings {
   host?: string;
+  task_sha256?: string;
   end?: AgentEnd;
   verdict?: Verdict;
   steps?: StepFindings[];
   credit?: Credit;
   test_changes?: TrialResult['test_changes'];
+  no_patch?: string;
+  patch_omits?: TrialResult['patch_omits'];
   regrade_of?: string;
   summary?: Summary;
   error?: NonNullable<TrialResult['error']>;
@@ -59,15 +68,19 @@ export interface Findings {
 }
 
 /** The verdict on work that kept the verifier from reporting. Leaving it out would let the policy dodge a penalty. */
-export function zeroVerdict(why: string, flags: Partial<Pick<Verdict, 'timed_out' | 'broken'>>): Verdict {
+export function zeroVerdict(
+  why: string,
+  flags: Partial<Pick<Verdict, 'timed_out' | 'broken' | 'verifier_broken' | 'evidence'>>,
+): Verdict {
   return { rewards: { reward: 0 }, reward: 0, timed_out: false, tests: { missing: why }, ...flags };
 }
 
-/** The one place that decides whether a trial has a reward. */
+/** A trial has a reward if it has a verdict, and no phase was ruled a failure. `blame` makes those rulings. */
 export function resultOf(identity: TrialIdentity, findings: Findings, now: number): TrialResult {
   const { end, verdict, credit, summary, error } = findings;
   const status = findings.aborted ? 'aborted' : error || !verdict ? 'failed' : 'scored';
   const scored = status === 'scored';
+  const evidence = [...new Set([end?.evidence ?? [], verdict?.evidence ?? []].flat())].join(' ');
   return {
     version: 1,
     id: identity.id,
@@ -86,9 +99,12 @@ export function resultOf(identity: TrialIdentity, findings: Findings, now: numbe
       })),
     }),
     verifier_timed_out: verdict?.timed_out ?? false,
+    ...(verdict?.verifier_broken && { verifier_broken: true }),
+    ...(scored && evidence !== '' && { evidence }),
     error: status === 'failed' ? (error ?? null) : null,
     turns: summary?.turns ?? 0,
     usage: summary?.usage ?? null,
+    ...(summary?.program && { program: summary.program }),
     tool_rewards: summary?.tool_rewards ?? [],
     weight_versions: summary?.weight_versions ?? null,
     timings: {
@@ -99,6 +115,11 @@ export function resultOf(identity: TrialIdentity, findings: Findings, now: numbe
     retries: [...findings.retries, ...(summary?.retries ?? [])],
     credit: scored && credit ? { ...credit, arrays: summary?.credit_arrays } : null,
     test_changes: findings.test_changes ?? null,
+    login_shell: end?.login_shell,
+    ...(!findings.test_changes && {
+      no_patch: findings.no_patch ?? 'the trial ended before its work was exported',
+    }),
+    ...(findings.patch_omits && { patch_omits: findings.patch_omits }),
     regrade_of: findings.regrade_of ?? null,
     labels: identity.labels,
     group: identity.group,
@@ -106,5 +127,6 @@ export function resultOf(identity: TrialIdentity, findings: Findings, now: numbe
     submitted_at: identity.submitted_at,
     finished_at: new Date(now).toISOString(),
     request_sha256: identity.request_sha256,
+    task_sha256: findings.task_sha256,
   };
 }

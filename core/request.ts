@@ -1,6 +1,7 @@
 import { z } from 'zod';
 import { checkTimeouts, MAX_SECONDS, type ServerTimeouts, type TimeoutOverrides } from './deadlines';
 import { InputError } from './errors';
+import { labelTerms } from './names';
 import { parseInput } from './parse';
 
 // Ids become file and container names, so they are limited to what both allow.
@@ -31,7 +32,17 @@ const folderName = (inside: string): z.ZodString =>
       `must name a folder inside ${inside}`,
     );
 
-export const TOOL_FORMATS = ['hermes', 'qwen3_coder', 'glm'] as const;
+export const TOOL_FORMATS = [
+  'hermes',
+  'qwen3_coder',
+  'glm',
+  'llama3',
+  'harmony',
+  'deepseek_v3',
+  'deepseek_dsml',
+  'kimi_k2',
+  'kimi_k3',
+] as const;
 export type ToolFormat = (typeof TOOL_FORMATS)[number];
 
 const toolNames = z.array(z.string().max(200)).max(500);
@@ -55,26 +66,59 @@ export const RESERVED_SAMPLING_KEYS = [
   'extra_headers',
 ];
 
+const MAX_DEPTH = 256;
+
+const isWithin = (depth: number, value: unknown): boolean =>
+  typeof value !== 'object' ||
+  value === null ||
+  (depth > 0 && Object.values(value).every((item) => isWithin(depth - 1, item)));
+
 const sampling = z
   .record(z.string(), z.unknown())
+  .refine((values) => isWithin(MAX_DEPTH, values), {
+    error: `must be nested at most ${MAX_DEPTH} deep`,
+    abort: true,
+  })
   .refine((values) => JSON.stringify(values).length <= 65_536, 'must be under 64 KiB')
   .superRefine((values, context) => {
     for (const key of RESERVED_SAMPLING_KEYS.filter((reserved) => reserved in values))
       context.addIssue({ code: 'custom', path: [key], message: 'is not a sampling setting' });
   });
 
+/** Temporal's limit for one search attribute. */
+const MAX_LABEL_BYTES = 2048;
+
 export const labelsSchema = z
   .record(
     z.string().regex(/^[\w.-]{1,64}$/, 'use up to 64 letters, digits, ".", "_" or "-"'),
-    z.string().max(180),
+    z.union(
+      [z.string().max(180), z.number().transform(String)],
+      'must be text of up to 180 characters, or a number',
+    ),
   )
   .refine((labels) => Object.keys(labels).length <= 32, 'at most 32 labels');
 
+export const agentNameSchema = z
+  .string()
+  .regex(/^[a-z0-9][a-z0-9._-]{0,63}$/, 'use up to 64 small letters, digits, ".", "_" or "-"');
+
 const agent = z.strictObject({
-  name: z.enum(['bash', 'tool', 'oracle', 'nop']).default('bash'),
+  name: agentNameSchema
+    .default('bash')
+    .describe('bash, tool, oracle, nop, program, or one that "trialflow agents ls" lists.'),
+  command: z
+    .string()
+    .max(65_536)
+    .regex(/\S/, 'must not be blank')
+    .optional()
+    .describe('For the agent "program": what bash runs in the sandbox.'),
   actions: z.enum(['tool', 'text']).optional().describe(configurable('actions')),
   max_turns: z.int().positive().max(MAX_TURNS).optional().describe(configurable('max_turns')),
   command_timeout_sec: seconds.optional().describe(configurable('command_timeout_sec')),
+  login_shell: z
+    .boolean()
+    .optional()
+    .describe("False keeps a login shell's environment from the agent's commands."),
   max_user_turns: z.int().positive().optional().describe('Tool agent: rounds of tool replies.'),
   max_parallel_calls: z
     .int()
@@ -178,6 +222,10 @@ const guards = z.strictObject({
   no_network: z.boolean().default(false).describe("Turns the agent's network off, whatever the task says."),
 });
 
+/**
+ * A new field should be `.optional()`, with its default applied where it is used. A default that is filled in here
+ * travels with the request, and a worker of an earlier release refuses a field that it does not know.
+ */
 export const trialRequestSchema = z.strictObject({
   task: folderName('the tasks directory'),
   agent: agent.prefault({}),
@@ -197,7 +245,12 @@ export const trialRequestSchema = z.strictObject({
     .enum(['high', 'normal', 'low'])
     .default('normal')
     .describe('Orders the queue for slots. Give evaluation "high".'),
-  labels: labelsSchema.default({}),
+  labels: labelsSchema
+    .refine(
+      (labels) => Buffer.byteLength(JSON.stringify(labelTerms(labels))) <= MAX_LABEL_BYTES,
+      `must take at most ${MAX_LABEL_BYTES} bytes together, keys included, and 4 more for each`,
+    )
+    .default({}),
 });
 
 /** A request as a caller writes it. */
@@ -209,16 +262,27 @@ export type Grading = Pick<TrialSpec, 'verify' | 'guards' | 'test_paths'>;
 export type Guards = z.output<typeof guards>;
 export type CreditSpec = z.output<typeof credit>;
 
+/** A task's content in the store. */
+export interface PinnedTask {
+  sha256: string;
+  /** Where it was read, for messages and for `regrade`. */
+  dir: string;
+}
+
 /** What trialflow's own front ends add to a request. It cannot be set over HTTP. */
 export interface Origin {
   /** The submitting process's settings. Without them the worker's apply. */
   timeouts?: ServerTimeouts;
   /** The task's folder. Only the workers of `trialflow run` accept it. */
   task_dir?: string;
+  /** Set if the submitter has the task, or the trial's group has pinned it. */
+  pinned?: PinnedTask;
   /** The policy is a recorded script, kept in the store. */
   replay?: boolean;
   /** The group that the trial belongs to. */
   group?: string;
+  /** The name of its `trialflow run`. */
+  run?: string;
   /** When the client began to wait, if that was before the trial was submitted. */
   deadline_from?: number;
   /** Changes to the task's own limits, from the variables of Harbor's launch line. */
@@ -229,17 +293,15 @@ export function parseTrialId(id: unknown): string {
   return parseInput(idSchema, id, `Invalid id ${JSON.stringify(id)}`);
 }
 
-export type AgentName = TrialSpec['agent']['name'];
+/** The agents whose loop runs in the worker. Any other is a program in the sandbox. */
+export const OWN_AGENTS = ['bash', 'tool', 'oracle', 'nop'];
 
-/** By the names that Harbor and miles use. */
-export const HARBOR_AGENTS = new Map<string, AgentName>([
-  ['mini-swe-agent', 'bash'],
-  ['bash', 'bash'],
-  ['oracle', 'oracle'],
-  ['nop', 'nop'],
-]);
+export const isProgram = (agentName: string): boolean => !OWN_AGENTS.includes(agentName);
 
-export const hasPolicy = (agentName: string): boolean => agentName === 'bash' || agentName === 'tool';
+export const hasPolicy = (agentName: string): boolean => agentName !== 'oracle' && agentName !== 'nop';
+
+/** Our name for the agent that Harbor and miles call `name`. */
+export const fromHarborName = (name: string): string => (name === 'mini-swe-agent' ? 'bash' : name);
 
 /** Empty means all. */
 export function selectedTools({ tool_selection = [], extra_info }: TrialSpec): string[] {
@@ -270,6 +332,8 @@ export function parseTrialRequest(request: unknown, origin: Origin): TrialSpec {
       `Invalid request: the ${spec.agent.name} agent needs a "policy" with "base_url" and "model"`,
     );
   if (spec.policy) checkPolicy(spec.policy);
+  if ((spec.agent.name === 'program') !== (spec.agent.command !== undefined))
+    throw new InputError('Invalid request: agent.name "program" and agent.command go together');
   if (spec.guards.drop_test_changes && spec.verify !== 'fresh')
     throw new InputError('Invalid request: guards.drop_test_changes needs verify "fresh"');
   if (spec.regrade_of !== undefined && (spec.agent.name !== 'nop' || spec.credit))

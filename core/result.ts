@@ -1,8 +1,9 @@
 import { z } from 'zod';
 import { BLOCK_REASONS } from './credit/reasons';
 import { ERROR_KINDS } from './errors';
+import { openEnum } from './stored';
 
-export const stopReasonSchema = z.enum([
+export const stopReasonSchema = openEnum([
   'submitted',
   'max_turns',
   'response_length',
@@ -22,13 +23,13 @@ const creditBlock = z.object({
   start_step: z.int(),
   end_step: z.int(),
   ...pathList.shape,
-  reason: z.enum(BLOCK_REASONS),
+  reason: openEnum(BLOCK_REASONS),
   delta: z.number().nullable().describe('What the block was worth. Null unless it was judged.'),
   why: z.string().optional().describe('Why a block that was to be judged has no delta.'),
 });
 
 const credit = z.object({
-  status: z.enum(['ok', 'no_eligible_block', 'unavailable']),
+  status: openEnum(['ok', 'no_eligible_block', 'unavailable']),
   why: z.string().optional(),
   selected: z.int().nullable(),
   blocks: z.array(creditBlock),
@@ -51,6 +52,16 @@ const usage = z.object({
   prompt_tokens: z.int().nullable().describe('Summed over turns. Null when the endpoint reports no usage.'),
   completion_tokens: z.int().nullable(),
   oom_kills: z.int().describe('Commands during which the sandbox ran out of memory.'),
+});
+
+const program = z.object({
+  release: z.string().optional().describe('The version of its package.'),
+  returncode: z.int().nullable().describe('Null unless it ended by itself.'),
+  sequences: z.int(),
+  main_share: z.number().describe("The main sequence's share of the sampled tokens."),
+  rewritten_replies: z
+    .int()
+    .describe('Replies that it sent back changed. The policy saw them as they were sampled.'),
 });
 
 export const trialResultSchema = z.object({
@@ -77,9 +88,18 @@ export const trialResultSchema = z.object({
     .optional()
     .describe('For a task with steps: those that the trial came to.'),
   verifier_timed_out: z.boolean(),
-  error: z.object({ kind: z.enum(ERROR_KINDS), message: z.string() }).nullable(),
+  verifier_broken: z
+    .boolean()
+    .optional()
+    .describe("The policy's work kept the verifier from reporting, so it scored 0."),
+  evidence: z
+    .string()
+    .optional()
+    .describe("Why what went wrong was the policy's doing. A failure's is in its error."),
+  error: z.object({ kind: openEnum(ERROR_KINDS), message: z.string() }).nullable(),
   turns: z.int(),
   usage: usage.nullable(),
+  program: program.optional().describe('For an agent that is a program.'),
   tool_rewards: z
     .array(z.object({ turn: z.int(), tool: z.string(), reward: z.number() }))
     .default([])
@@ -89,7 +109,7 @@ export const trialResultSchema = z.object({
     .nullable()
     .default(null)
     .describe('Over the sampled tokens, where the engine says.'),
-  timings: z.record(z.string(), z.number()).describe('Seconds, for the steps that ran.'),
+  timings: z.record(z.string(), z.number()).describe('Seconds, for the phases that ran.'),
   retries: z.array(retrySchema),
   credit: credit.nullable(),
   test_changes: pathList
@@ -97,6 +117,15 @@ export const trialResultSchema = z.object({
     .nullable()
     .default(null)
     .describe('Tests and test configuration that the final patch changes. Null without a patch.'),
+  login_shell: z
+    .boolean()
+    .optional()
+    .describe("Whether the policy's commands had a login shell's environment."),
+  no_patch: z.string().optional().describe('Why the trial has no final patch.'),
+  patch_omits: pathList
+    .extend({ rest_lost: z.string().optional().describe('Why verify "fresh" graded the patch alone.') })
+    .optional()
+    .describe('Changed files that the final patch cannot hold, as for their size.'),
   regrade_of: z.string().nullable().default(null),
   labels: z.record(z.string(), z.string()),
   group: z.string().nullable(),
@@ -104,6 +133,15 @@ export const trialResultSchema = z.object({
   submitted_at: z.iso.datetime(),
   finished_at: z.iso.datetime(),
   request_sha256: z.string().nullable(),
+  task_sha256: z.string().optional().describe('The content of the task that was run.'),
+});
+
+export const progressSchema = z.object({
+  doing: openEnum(['creating', 'sampling', 'retrying', 'paused', 'command', 'verifying']),
+  turn: z.int(),
+  since: z.iso.datetime(),
+  last_error: z.string().nullable().describe('The cause of the latest retry.'),
+  command: z.string().optional().describe('The start of what is running.'),
 });
 
 export const pendingTrialSchema = z.object({
@@ -111,6 +149,7 @@ export const pendingTrialSchema = z.object({
   task: z.string(),
   status: z.enum(['queued', 'running']),
   step: z.string().nullable(),
+  progress: progressSchema.optional().describe('Once it has a host. It lags by a heartbeat.'),
   turns: z.int(),
   reward: z.null(),
   labels: z.record(z.string(), z.string()),
@@ -121,6 +160,7 @@ export const pendingTrialSchema = z.object({
 
 export type StopReason = z.output<typeof stopReasonSchema>;
 export type Retry = z.output<typeof retrySchema>;
+export type Progress = z.output<typeof progressSchema>;
 export type Usage = z.output<typeof usage>;
 export type PathList = z.output<typeof pathList>;
 export type CreditBlock = z.output<typeof creditBlock>;

@@ -3,7 +3,15 @@ import type { TrialResult } from './result';
 
 export type Scored = Pick<
   TrialResult,
-  'task' | 'group' | 'status' | 'stop_reason' | 'verifier_timed_out' | 'reward' | 'error' | 'timings'
+  | 'task'
+  | 'group'
+  | 'status'
+  | 'stop_reason'
+  | 'verifier_timed_out'
+  | 'verifier_broken'
+  | 'reward'
+  | 'error'
+  | 'timings'
 >;
 
 export interface Outcome {
@@ -35,7 +43,7 @@ export const rewardsOf = (trials: Scored[]): number[] => trials.flatMap((trial) 
 export const passes = (reward: number): boolean => reward >= 1;
 
 /** Trials outside any group are compared with the others of their task. */
-export const groupOf = ({ group, task }: Scored): string => group ?? task;
+export const groupOf = ({ group, task }: Pick<Scored, 'group' | 'task'>): string => group ?? task;
 
 export function groupBy<T>(items: T[], keyOf: (item: T) => string): Map<string, T[]> {
   const groups = new Map<string, T[]>();
@@ -48,8 +56,9 @@ export function groupBy<T>(items: T[], keyOf: (item: T) => string): Map<string, 
   return groups;
 }
 
-export function causeOf({ status, error, verifier_timed_out, stop_reason }: Scored): string {
+export function causeOf({ status, error, verifier_timed_out, verifier_broken, stop_reason }: Scored): string {
   if (status === 'aborted') return 'cancelled';
+  if (!error && verifier_broken) return 'verifier_broken';
   return error?.kind ?? (verifier_timed_out ? 'verifier_timeout' : (stop_reason ?? 'unknown'));
 }
 

@@ -1,5 +1,6 @@
 import type { Summary } from './outcome';
 import { sum } from './scoreboard';
+import { sequencesIn, type Node } from './sequences';
 import { entriesOf, type Entry, type Trajectory } from './trajectory';
 
 const secondsIn = (entries: Entry[]): number =>
@@ -7,6 +8,24 @@ const secondsIn = (entries: Entry[]): number =>
 
 /** Enough to see a pattern, and few enough for a workflow history. */
 const MAX_LISTED_RETRIES = 200;
+
+function programIn(entries: Entry[]): Summary['program'] {
+  const requests = entriesOf(entries, 'request').map(({ data }) => data);
+  const exit = entriesOf(entries, 'exit').at(-1)?.data;
+  if (!exit && requests.length === 0) return undefined;
+  const sequences = sequencesIn(entries);
+  // Replies stand in for tokens where the endpoint counts none.
+  const sampled = (nodes: Node[]): number =>
+    sum(nodes.map(({ reply }) => reply.usage?.completion_tokens ?? 1));
+  const all = sampled(sequences.flatMap(({ own }) => own));
+  return {
+    release: exit?.release,
+    returncode: exit?.returncode ?? null,
+    sequences: sequences.length,
+    main_share: all > 0 ? sampled(sequences.find(({ kind }) => kind === 'main')?.own ?? []) / all : 1,
+    rewritten_replies: new Set(requests.filter(({ rewritten }) => rewritten).map(({ after }) => after)).size,
+  };
+}
 
 export function summarize({ entries, retries }: Trajectory): Summary {
   const replies = entriesOf(entries, 'reply');
@@ -20,7 +39,10 @@ export function summarize({ entries, retries }: Trajectory): Summary {
     // Numerically, so that "10" comes after "9".
     .sort(new Intl.Collator('en', { numeric: true }).compare);
   const [min, max] = [versions[0], versions.at(-1)];
+  const program = programIn(entries);
+  const work = program ? [...entriesOf(entries, 'request'), ...entriesOf(entries, 'exit')] : commands;
   return {
+    ...(program && { program }),
     tool_rewards: entriesOf(entries, 'tool').flatMap(({ turn, data: { name, reward } }) =>
       reward === null ? [] : { turn, tool: name, reward },
     ),
@@ -34,7 +56,7 @@ export function summarize({ entries, retries }: Trajectory): Summary {
     },
     timings: {
       ...(replies.length > 0 && { model: secondsIn(replies) }),
-      ...(commands.length > 0 && { commands: secondsIn(commands) }),
+      ...(work.length > 0 && { commands: secondsIn(work) }),
     },
     retries: retries.slice(0, MAX_LISTED_RETRIES),
   };

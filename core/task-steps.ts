@@ -18,7 +18,9 @@ export function combined(strategy: StepPlan['strategy'], earlier: Verdict[], las
   const mean = (of: (verdict: Verdict) => number): number =>
     all.reduce((sum, verdict) => sum + of(verdict), 0) / all.length;
   // The 0 that stands for a missing verdict must not bring in a key that the task never reports.
-  const reported = all.filter((verdict) => !verdict.timed_out && verdict.broken === undefined);
+  const reported = all.filter(
+    (verdict) => !verdict.timed_out && !verdict.verifier_broken && verdict.broken === undefined,
+  );
   const keys = new Set((reported.length > 0 ? reported : all).flatMap(({ rewards }) => Object.keys(rewards)));
   const rewards = Object.fromEntries(
     [...keys].map((key) => [key, mean((verdict) => verdict.rewards[key] ?? 0)]),
@@ -28,5 +30,7 @@ export function combined(strategy: StepPlan['strategy'], earlier: Verdict[], las
     rewards,
     reward: rewards.reward ?? mean((verdict) => verdict.reward),
     timed_out: all.some((verdict) => verdict.timed_out),
+    ...(all.some((verdict) => verdict.verifier_broken) && { verifier_broken: true }),
+    evidence: all.findLast((verdict) => verdict.evidence)?.evidence,
   };
 }

@@ -1,4 +1,6 @@
 import { z } from 'zod';
+import { SEQUENCE_KINDS } from './sequences';
+import { openEnum } from './stored';
 import type { TurnTokens } from './trajectory';
 
 const span = z.tuple([z.int(), z.int()]);
@@ -16,14 +18,28 @@ const arrays = z.object({
 
 const routing = z.object({ shape: z.tuple([z.int(), z.int(), z.int()]), dtype: z.enum(['uint8', 'int16']) });
 
-/** A trial's `tokens.json`. */
+const kind = openEnum(SEQUENCE_KINDS);
+
+/** A trial's `tokens.json`, with its main sequence. The first release wrote none of the optional keys. */
 export const storedTokensSchema = arrays.extend({
+  kind: kind.optional(),
+  turns: z.array(z.int()).optional(),
+  other_sequences: z.int().optional(),
   version: z.literal(1),
   routed_experts: routing.nullable(),
   credit_settings: z.object({ lambda: z.number(), cap: z.number() }).nullable(),
 });
 
+/** `sequences.json`, which a trial has if it has several. */
+export const storedSequencesSchema = z.object({
+  version: z.literal(1),
+  sequences: z.array(storedTokensSchema),
+});
+
 export const tokensSchema = arrays.extend({
+  kind,
+  turns: z.array(z.int()).describe("The trial's turn for each of turn_spans."),
+  other_sequences: z.int().describe('How many more the trial has.'),
   routed_experts: routing
     .extend({ url: z.string() })
     .nullable()
@@ -64,7 +80,7 @@ function runs(
   return found;
 }
 
-/** A trial as one sequence. Every array is derived from the same tokens, so none can drift from the others. */
+/** One sequence. Every array is derived from the same tokens, so none can drift from the others. */
 export class TokenTrajectory {
   private constructor(
     private readonly prompt: number[],
@@ -73,13 +89,15 @@ export class TokenTrajectory {
     readonly routingRows: number | null,
   ) {}
 
-  /** An engine routes a token when it is fed back, so the last sampled token has no row. */
-  static of(turns: TurnTokens[], collectsRouting: boolean): TokenTrajectory {
+  /** The first `inherited` turns are not trained here. An engine routes a token when it is fed back, so the last sampled token has no row. */
+  static of(turns: TurnTokens[], collectsRouting: boolean, inherited = 0): TokenTrajectory {
     const prompt = turns[0]?.given ?? [];
     const response = turns.flatMap(({ given, pieces }, turn): Token[] => [
       ...(turn === 0 ? [] : given.map((id) => ({ id }))),
       ...pieces.flatMap(({ ids, logprobs, weight_version: version }) =>
-        ids.map((id, at) => ({ id, sampled: { turn, logprob: logprobs[at] ?? null, version } })),
+        ids.map((id, at) =>
+          turn < inherited ? { id } : { id, sampled: { turn, logprob: logprobs[at] ?? null, version } },
+        ),
       ),
     ]);
     const rows = turns.flatMap(({ routing }) => routing).reduce((sum, chunk) => sum + chunk.rows, 0);

@@ -1,5 +1,5 @@
 import { z } from 'zod';
-import { retrySchema, stopReasonSchema } from './result';
+import { progressSchema, retrySchema, stopReasonSchema } from './result';
 
 /** A chat message. Unknown keys are kept, because a reply must go back to the endpoint exactly as it came. */
 export const messageSchema = z.looseObject({ role: z.string(), content: z.unknown().optional() });
@@ -36,15 +36,52 @@ const toolRun = z.object({
   reward: z.number().nullable(),
 });
 
+/** A program's call of the model. */
+const request = z.object({
+  id: z.string(),
+  /** The turn whose reply it goes on from. Null if it opens a conversation. */
+  after: z.int().nullable(),
+  /** Those after that reply. */
+  messages: z.array(messageSchema),
+  /** Given where a conversation opens. */
+  tools: z.array(z.looseObject({})).optional(),
+  /** Of the whole conversation, to know it again. */
+  digest: z.string(),
+  /** The program had changed that reply. The policy saw it as it was sampled. */
+  rewritten: z.boolean().optional(),
+  /** What the program says that the call is for. */
+  purpose: z.enum(['subagent', 'summary']).optional(),
+  /** It was kept from an endpoint's record, which holds one conversation. */
+  aside: z.boolean().optional(),
+});
+
+/** How a program ended. */
+const exit = z.object({
+  release: z.string().optional(),
+  /** Null if trialflow stopped it. */
+  returncode: z.int().nullable(),
+  /** Its standard output and error. */
+  log: z.string(),
+});
+
 const reply = z.object({
+  /** The id of a program's request. */
+  to: z.string().optional(),
   tokens: turnTokens.optional(),
   message: messageSchema,
   finish_reason: z.string().nullable(),
+  /** A limit ended it, so its last action is not run. Journals of releases that did run it lack this, and replay as written. */
+  cut_off: z.boolean().optional(),
   usage: z.object({ prompt_tokens: z.int(), completion_tokens: z.int() }).nullable(),
 });
 
 const snapshot = z.union([
-  z.object({ tree: z.string(), changed: z.array(z.string()) }),
+  z.object({
+    tree: z.string(),
+    changed: z.array(z.string()),
+    /** The room that the first one takes in the sandbox. */
+    bytes: z.number().optional(),
+  }),
   z.object({ unavailable: z.string() }),
 ]);
 
@@ -52,6 +89,8 @@ const end = z.object({
   stop_reason: stopReasonSchema,
   broken: z.object({ detail: z.string(), usable: z.boolean() }).optional(),
   cut_short: z.boolean().optional(),
+  evidence: z.string().optional(),
+  login_shell: z.boolean().optional(),
 });
 
 const entry = <T extends string, S extends z.ZodType>(type: T, data: S) =>
@@ -66,17 +105,28 @@ const entry = <T extends string, S extends z.ZodType>(type: T, data: S) =>
 /** One thing that happened in a trial. The journal holds these as they happen, and the store at the end. */
 export const entrySchema = z.discriminatedUnion('type', [
   entry('messages', z.array(messageSchema)),
+  entry('request', request),
   entry('reply', reply),
+  entry('exit', exit),
   entry('command', commandRun),
   entry('tool', toolRun),
   entry('snapshot', snapshot),
   entry('end', end),
 ]);
 
+const ENTRY_TYPES: unknown[] = entrySchema.options.map(({ shape }) => shape.type.value);
+const isOfKnownType = (item: { type?: unknown } | null): boolean => ENTRY_TYPES.includes(item?.type);
+
+/** A later release's kinds of entry are passed over. */
 export const trajectorySchema = z.object({
   version: z.literal(1),
   agent: z.object({ name: z.string(), model: z.string().optional() }).optional(),
-  entries: z.array(entrySchema),
+  tools: z.array(z.looseObject({})).optional().describe('What a built-in agent offered the policy.'),
+  progress: progressSchema.optional().describe('While the trial runs, with the whole of its command.'),
+  entries: z.preprocess(
+    (all) => (Array.isArray(all) ? all.filter(isOfKnownType) : all),
+    z.array(entrySchema),
+  ),
   retries: z.array(retrySchema),
 });
 
@@ -93,9 +143,11 @@ export function entriesOf<T extends Entry['type']>(entries: Entry[], type: T): E
   return entries.filter((item): item is EntryOf<T> => item.type === type);
 }
 
-/** The conversation, as the policy saw it. */
+/** The conversation, as the policy saw it. Where a program had several, their turns come in the order of the replies. */
 export function messagesOf(entries: Entry[]): Message[] {
-  return entries.flatMap((item) =>
-    item.type === 'messages' ? item.data : item.type === 'reply' ? [item.data.message] : [],
-  );
+  const asked = new Map(entriesOf(entries, 'request').map(({ data }) => [data.id, data.messages]));
+  return entries.flatMap((item) => {
+    if (item.type === 'reply') return [...(asked.get(item.data.to ?? '') ?? []), item.data.message];
+    return item.type === 'messages' ? item.data : [];
+  });
 }

@@ -1,4 +1,6 @@
-import type { Entry, EntryOf, Message } from './trajectory';
+import { z } from 'zod';
+import { sequencesIn } from './sequences';
+import { entriesOf, type Entry, type EntryOf, type Message } from './trajectory';
 
 /** The entries of one turn, for those who read a trial turn by turn. */
 export interface Turn {
@@ -10,21 +12,77 @@ export interface Turn {
   /** Observations and corrections. The turn that ends the loop has none. */
   answers: Message[];
   changed: string[];
+  /** Such as "subagent, sequence 2", for a program's turn outside its main sequence. */
+  sequence?: string | undefined;
 }
+
+const callsSchema = z
+  .array(z.object({ id: z.string(), function: z.object({ name: z.string(), arguments: z.string() }) }))
+  .catch([]);
+
+/** A program's record as a built-in agent would have written it, with each tool's answer under the turn that called it. */
+export function asLoop(entries: Entry[]): Entry[] {
+  const requests = entriesOf(entries, 'request');
+  if (requests.length === 0) return entries;
+  const byId = new Map(requests.map((request) => [request.data.id, request.data]));
+  const firstAfter = new Map(requests.toReversed().map((request) => [request.data.after, request]));
+  const loop = entries.flatMap((entry): Entry[] => {
+    if (entry.type !== 'reply') return entry.type === 'snapshot' ? [entry] : [];
+    const { turn } = entry;
+    const [asked, next] = [byId.get(entry.data.to ?? ''), firstAfter.get(turn)];
+    const said = (data: Message[] = []): Entry[] =>
+      data.length > 0 ? [{ type: 'messages', turn, elapsed_ms: 0, data }] : [];
+    const isShown = asked?.after !== null && firstAfter.get(asked?.after ?? null)?.data === asked;
+    const runs = callsSchema
+      .parse(entry.data.message.tool_calls)
+      .map(({ id, function: call }, index): Entry => {
+        const output = next?.data.messages.find((message) => message.tool_call_id === id)?.content;
+        const data = { ...call, output: typeof output === 'string' ? output : '', reward: null };
+        // Only the time of all of a turn's calls is known.
+        return { type: 'tool', turn, elapsed_ms: index === 0 ? (next?.elapsed_ms ?? 0) : 0, data };
+      });
+    return [...said(isShown ? [] : asked?.messages), entry, ...runs, ...said(next?.data.messages)];
+  });
+  return loop.sort((a, b) => a.turn - b.turn);
+}
+
+/** By turn, for those outside the main sequence. */
+export function sequenceLabels(entries: Entry[]): Map<number, string> {
+  return new Map(
+    sequencesIn(entries).flatMap(({ kind, own }, index) =>
+      kind === 'main' ? [] : own.map(({ turn }) => [turn, `${kind}, sequence ${index}`] as const),
+    ),
+  );
+}
+
+/** What a program printed, over all of a task's steps. */
+export const logIn = (entries: Entry[]): string =>
+  entriesOf(entries, 'exit')
+    .map(({ data }) => data.log)
+    .join('\n');
 
 export function turnsIn(entries: Entry[]): Turn[] {
   const turns: Turn[] = [];
-  for (const entry of entries) {
-    if (entry.type === 'end' || entry.turn < 0) continue;
+  const labels = sequenceLabels(entries);
+  for (const entry of asLoop(entries)) {
+    if (entry.type === 'end' || entry.type === 'exit' || entry.turn < 0) continue;
     let current = turns.at(-1);
     if (current?.turn !== entry.turn) {
-      current = { turn: entry.turn, prompt: [], runs: [], answers: [], changed: [] };
+      current = {
+        turn: entry.turn,
+        prompt: [],
+        runs: [],
+        answers: [],
+        changed: [],
+        sequence: labels.get(entry.turn),
+      };
       turns.push(current);
     }
     if (entry.type === 'messages') (current.reply ? current.answers : current.prompt).push(...entry.data);
     if (entry.type === 'reply') current.reply = entry;
     if (entry.type === 'command' || entry.type === 'tool') current.runs.push(entry);
-    if (entry.type === 'snapshot' && 'changed' in entry.data) current.changed = entry.data.changed;
+    if (entry.type === 'snapshot' && 'changed' in entry.data)
+      current.changed = [...new Set([...current.changed, ...entry.data.changed])];
   }
   return turns;
 }

@@ -21,10 +21,14 @@ cpSync(join(root, 'activities'), join(dist, 'activities'), {
 });
 chmodSync(join(dist, 'cli', 'main.js'), 0o755);
 
-const page = join(root, 'cli', 'report', 'page');
+const page = join(root, 'reports', 'page');
 buildSync({
-  entryPoints: [join(page, 'main.ts'), join(page, 'page.css')].map((file) => ({ in: file, out: 'page' })),
-  outdir: join(dist, 'cli', 'report'),
+  entryPoints: [
+    { in: join(page, 'main.ts'), out: 'page' },
+    { in: join(page, 'page.css'), out: 'page' },
+    { in: join(page, 'dashboard', 'main.ts'), out: 'dashboard' },
+  ],
+  outdir: join(dist, 'reports'),
   bundle: true,
   minify: true,
   target: 'es2022',

@@ -9,11 +9,19 @@ trap '[[ ! ${server-} ]] || { kill "$server"; wait "$server"; }; rm -rf "$dir"' 
 export TRIALFLOW_DATA_DIR=$dir/data
 
 check_npm() {
-  echo "npm install $2" >&2
+  echo "npm install $2, on Node $(node --version)" >&2
   mkdir "$dir/$1" && cd "$dir/$1"
   echo '{"private": true}' >package.json
   npm install --no-audit --no-fund --loglevel=error "$2" typescript@6.0 @types/node@20
   npx trialflow run node_modules/trialflow/examples/tasks/slugify --agent oracle --sandbox local --json | grep '"reward":1,' >/dev/null
+  # Later releases of the S3 SDK, and of its parts, need Node 22. So an install must have the locked ones, and hear no warning.
+  node - "$repo/package-lock.json" 2>warnings <<'JS' || { cat warnings >&2 && false; }
+const locked = Object.entries(require(process.argv[2]).packages).filter(([path]) => /@(aws-sdk|smithy)\//.test(path));
+for (const [path, { version }] of locked)
+  require('node:assert').equal(require(`./node_modules/trialflow/${path}/package.json`).version, version, path);
+new (require('./node_modules/trialflow/dist/store/s3.js').S3Store)('s3://unused');
+JS
+  [[ ! -s warnings ]] || { cat warnings >&2 && false; }
   cat >use.mts <<'TS'
 import { connect, type TrialResult } from 'trialflow';
 const client = await connect();
@@ -38,7 +46,10 @@ assert trialflow.Client('$url').run({'task': 'slugify', 'agent': {'name': 'oracl
 
 cd "$repo"
 node scripts/setup.mjs
-check_npm packed "$dir/$(npm pack --ignore-scripts --silent --pack-destination "$dir" | tail -n 1)"
+archive=$dir/$(npm pack --ignore-scripts --silent --pack-destination "$dir" | tail -n 1)
+check_npm packed "$archive"
+# The folder of another Node's programs.
+[[ ! ${TRIALFLOW_TEST_OTHER_NODE-} ]] || PATH=$TRIALFLOW_TEST_OTHER_NODE:$PATH check_npm other-node "$archive"
 check_npm cloned "$source#$commit"
 
 node_modules/.bin/trialflow serve --port 0 --sandbox local --tasks-dir node_modules/trialflow/examples/tasks 2>"$dir/log" &

@@ -1,10 +1,10 @@
 import { mkdir, rename, rm } from 'node:fs/promises';
 import { homedir } from 'node:os';
 import { join, resolve } from 'node:path';
-import { listDir } from '../activities/files';
-import { withLock } from '../activities/lock';
-import { findProgram, isExecutable, runProgram } from '../activities/programs';
-import { variable } from '../activities/variable';
+import { listDir } from '../system/files';
+import { withLock } from '../system/lock';
+import { findProgram, isExecutable, runProgram } from '../system/programs';
+import { variable } from '../system/variable';
 import { clip, InputError, messageOf } from '../core/errors';
 
 const cacheDir = (): string => join(variable('XDG_CACHE_HOME') ?? join(homedir(), '.cache'), 'trialflow');

@@ -6,15 +6,15 @@ import { createServer, type AddressInfo } from 'node:net';
 import { join } from 'node:path';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { z } from 'zod';
-import { readText } from '../activities/files';
-import { isAlive, processStampSchema, stampOf } from '../activities/processes';
 import { InputError } from '../core/errors';
+import { readText } from '../system/files';
+import { isAlive, processStampSchema, stampOf } from '../system/processes';
 
 export const LOOPBACK = '127.0.0.1';
 const START_TIMEOUT_MS = 60_000;
 const STOP_TIMEOUT_MS = 3000;
 
-/** The defaults put a floor of 100 ms under every step. */
+/** The defaults put a floor of 100 ms under every phase. */
 const DYNAMIC_CONFIG = {
   'history.transferProcessorMaxPollRPS': 1000,
   'system.enableActivityEagerExecution': true,
@@ -70,8 +70,15 @@ export async function spawnDevServer(
   return { version: 1, process: stampOf(child.pid ?? 0), port, ui_port: uiPort };
 }
 
+/** gRPC would send even a loopback connection through `https_proxy`. */
+export const NO_PROXY = { 'grpc.enable_http_proxy': 0 };
+
 async function answers(port: number): Promise<boolean> {
-  const connection = Connection.lazy({ address: `${LOOPBACK}:${port}`, interceptors: [] });
+  const connection = Connection.lazy({
+    address: `${LOOPBACK}:${port}`,
+    interceptors: [],
+    channelArgs: NO_PROXY,
+  });
   try {
     await connection.withDeadline(Date.now() + 1000, () =>
       connection.workflowService.describeNamespace({ namespace: 'default' }),

@@ -1,10 +1,10 @@
 import { randomUUID } from 'node:crypto';
 import { mkdirSync, rmSync } from 'node:fs';
 import { join } from 'node:path';
-import { listDir, readJson, writeAtomic, writeOnce } from '../activities/files';
-import { withLock } from '../activities/lock';
-import { isAlive, processStampSchema, stampOf } from '../activities/processes';
 import { messageOf } from '../core/errors';
+import { listDir, readIntact, writeAtomic, writeOnce } from '../system/files';
+import { withLock } from '../system/lock';
+import { isAlive, processStampSchema, stampRecord } from '../system/processes';
 import { ensureTemporalBinary } from './binary';
 import {
   awaitReady,
@@ -40,7 +40,7 @@ export class EmbeddedTemporal {
   static async hold(dataDir: string, notify: (message: string) => void): Promise<EmbeddedTemporal> {
     const embedded = new EmbeddedTemporal(join(dataDir, 'temporal'), notify);
     mkdirSync(join(embedded.dir, 'holders'), { recursive: true });
-    writeOnce(embedded.holderFile, JSON.stringify(stampOf(process.pid)));
+    writeOnce(embedded.holderFile, stampRecord(process.pid));
     try {
       await embedded.ensure();
     } catch (error) {
@@ -106,13 +106,13 @@ export class EmbeddedTemporal {
   }
 
   private recorded(): DevServer | null {
-    return readJson(join(this.dir, 'server.json'), devServerSchema);
+    return readIntact(join(this.dir, 'server.json'), devServerSchema);
   }
 
   private hasOtherHolders(): boolean {
     const files = listDir(join(this.dir, 'holders')).map((name) => join(this.dir, 'holders', name));
     const alive = files.filter((file) => {
-      const holder = readJson(file, processStampSchema);
+      const holder = readIntact(file, processStampSchema);
       if (holder && isAlive(holder)) return true;
       rmSync(file, { force: true });
       return false;

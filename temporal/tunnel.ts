@@ -1,7 +1,5 @@
 import { once } from 'node:events';
-import { createServer as createProxy } from 'node:http';
 import { connect, createServer, type AddressInfo, type Socket } from 'node:net';
-import type { Duplex } from 'node:stream';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { LOOPBACK } from './dev-server';
 
@@ -12,6 +10,8 @@ const HOLD_MS = 60_000;
 
 export interface Tunnel {
   address: string;
+  /** Where it leads, without the port. */
+  serverName: string;
   close(): void;
 }
 
@@ -19,17 +19,15 @@ export interface Tunnel {
  * A way to one Temporal server that waits while the server is down, instead of refusing.
  *
  * The SDK's pollers back off to 12 s after refusals, and no option changes that, so trials would stand still for that
- * long after an outage had ended. TLS passes through untouched, and the tunnel leads nowhere else whatever it is asked.
- *
- * A `proxy` speaks HTTP CONNECT, so the server sees its own name in requests. A `relay` stands in for the server, and is
- * quicker by tens of milliseconds a step, because the SDK leaves Nagle's algorithm on when it has a proxy.
+ * long after an outage had ended. TLS passes through untouched.
+ * The SDK's `proxy` option could lead here too, but it leaves Nagle's algorithm on, which costs 80 ms an activity.
  */
-export async function openTunnel(target: string, kind: 'proxy' | 'relay'): Promise<Tunnel> {
+export async function openTunnel(target: string): Promise<Tunnel> {
   const { hostname, port } = new URL(`tcp://${target.replace(/^\w+:\/\//, '')}`);
   const destination = { host: hostname.replace(/^\[|\]$/g, ''), port: Number(port) || DEFAULT_PORT };
-  const callers = new Set<Duplex>();
+  const callers = new Set<Socket>();
 
-  const dial = async (caller: Duplex): Promise<Socket | undefined> => {
+  const dial = async (caller: Socket): Promise<Socket | undefined> => {
     for (const giveUpAt = Date.now() + HOLD_MS; !caller.destroyed && Date.now() < giveUpAt;) {
       const server = connect({ ...destination, noDelay: true }).unref();
       try {
@@ -42,7 +40,7 @@ export async function openTunnel(target: string, kind: 'proxy' | 'relay'): Promi
     return undefined;
   };
 
-  const join = async (caller: Duplex): Promise<void> => {
+  const join = async (caller: Socket): Promise<void> => {
     callers.add(caller);
     caller.on('error', () => caller.destroy()).on('end', () => caller.destroy());
     caller.on('close', () => callers.delete(caller));
@@ -51,20 +49,14 @@ export async function openTunnel(target: string, kind: 'proxy' | 'relay'): Promi
     if (caller.destroyed) return void server.destroy();
     server.on('error', () => server.destroy()).on('close', () => caller.destroy());
     caller.on('close', () => server.destroy());
-    if (kind === 'proxy') caller.write('HTTP/1.1 200 OK\r\n\r\n');
     caller.pipe(server).pipe(caller);
   };
 
-  const entrance =
-    kind === 'relay'
-      ? createServer({ noDelay: true }, (caller) => void join(caller))
-      : createProxy((_request, response) => response.writeHead(405).end()).on(
-          'connect',
-          (_request, caller) => void join(caller),
-        );
+  const entrance = createServer({ noDelay: true }, (caller) => void join(caller));
   await once(entrance.listen(0, LOOPBACK).unref(), 'listening');
   return {
     address: `${LOOPBACK}:${(entrance.address() as AddressInfo).port}`,
+    serverName: destination.host,
     close(): void {
       entrance.close();
       for (const caller of callers) caller.destroy();

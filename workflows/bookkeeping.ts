@@ -8,7 +8,7 @@ import type { SharedActivities } from '../activities';
 import { HEARTBEAT_TIMEOUT_MS } from '../core/deadlines';
 import { onAnyWorker } from './options';
 
-/** Runs a short step on any worker, until it succeeds. */
+/** Runs a short phase on any worker, until it succeeds. */
 export function bookkeeping<T>(summary: string, call: (worker: SharedActivities) => Promise<T>): Promise<T> {
   return call(proxyActivities<SharedActivities>(onAnyWorker(summary)));
 }

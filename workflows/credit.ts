@@ -1,6 +1,7 @@
-import type { Exported, PatchRef, Unavailable } from '../activities/snapshot/export';
+import { patched } from '@temporalio/workflow';
+import type { Exported, PatchRef, Unavailable } from '../activities/phases/snapshot';
 import { utility } from '../core/credit/utility';
-import { stepTimeoutMs } from '../core/deadlines';
+import { phaseTimeoutMs } from '../core/deadlines';
 import type { Verdict } from '../core/outcome';
 import type { CreditSpec } from '../core/request';
 import type { Credit, CreditBlock } from '../core/result';
@@ -38,18 +39,20 @@ export async function assignCredit(
 
   const judge = async (name: string, summary: string, patch: PatchRef): Promise<Verdict | Unavailable> => {
     const neededMs = 1000 * (run.findings.timings.verify ?? 0);
-    if (stepTimeoutMs(run.limits, 'work', Date.now()) < neededMs)
+    if (phaseTimeoutMs(run.limits, 'work', Date.now()) < neededMs)
       return { unavailable: "another verification does not fit before the trial's deadline" };
     return run.optional(() => run.verifyFresh(name, summary, patch));
   };
 
-  if (spec.control && run.spec.verify !== 'fresh') {
-    const control = await judge('control', 'Control: verify the final patch in a new sandbox', patches.final);
+  // A counterfactual is a patch alone, so the final verdict must not rest on more than that.
+  const { rest, ...patchAlone } = patches.final;
+  if (spec.control && (run.spec.verify !== 'fresh' || (rest && patched('control-beside-the-rest')))) {
+    const control = await judge('control', 'Control: verify the final patch in a new sandbox', patchAlone);
     if ('unavailable' in control) return unavailable(`the control failed: ${control.unavailable}`);
     if (control.reward !== verdict.reward || utilityOf(control, spec) !== final)
       return unavailable(
-        `the control disagrees: the final patch gets another verdict in a new sandbox (reward ${control.reward}) than in the agent's ` +
-          `(reward ${verdict.reward}), so a test is flaky or work was done outside the workspace`,
+        `the control disagrees: the final patch gets another verdict in a new sandbox (reward ${control.reward}) than the work did ` +
+          `(reward ${verdict.reward}), so a test is flaky or some of the work is not in the patch`,
       );
   }
 

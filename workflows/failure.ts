@@ -1,10 +1,10 @@
 import { ActivityFailure, ApplicationFailure, TimeoutFailure } from '@temporalio/workflow';
 import { ERROR_KINDS, TrialError } from '../core/errors';
 
-/** Says whose fault a failed step is. Anything but a step's failure is a cancel or a bug, and is thrown on. */
-export function blame(
+/** The error of a phase that failed, or never answered. Anything but a phase's failure is a cancel or a bug, and is thrown on. */
+export function faultOf(
   error: unknown,
-  step: { name: string; host?: string; graceMs: number; waitedMs: number },
+  phase: { name: string; host?: string; graceMs: number; waitedMs: number },
 ): TrialError {
   if (!(error instanceof ActivityFailure)) throw error;
   const { cause } = error;
@@ -12,19 +12,19 @@ export function blame(
     return new TrialError(ERROR_KINDS.find((kind) => kind === cause.type) ?? 'sandbox', cause.message);
   if (!(cause instanceof TimeoutFailure || cause instanceof ApplicationFailure)) throw error;
 
-  // Temporal shortens the wait for a host to the step's own limit, and reports either as the same timeout.
+  // Temporal shortens the wait for a host to the phase's own limit, and reports either as the same timeout.
   if (
     cause instanceof TimeoutFailure &&
     cause.timeoutType === 'SCHEDULE_TO_START' &&
-    step.host &&
-    step.waitedMs >= step.graceMs
+    phase.host &&
+    phase.waitedMs >= phase.graceMs
   )
     return new TrialError(
       'host_lost',
-      `Host ${step.host} had no worker for ${step.graceMs / 1000} s, at the step "${step.name}".`,
+      `Host ${phase.host} had no worker for ${phase.graceMs / 1000} s, at the phase "${phase.name}".`,
     );
   return new TrialError(
     'deadline',
-    `The trial's deadline came during the step "${step.name}". Raise the client's timeout, or queue fewer trials.`,
+    `The trial's deadline came during the phase "${phase.name}". Raise the client's timeout, or queue fewer trials.`,
   );
 }

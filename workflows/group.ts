@@ -10,16 +10,17 @@ import {
   upsertSearchAttributes,
   workflowInfo,
 } from '@temporalio/workflow';
-import type { CheckedRequest } from '../activities';
+import type { CheckedRequest } from '../activities/phases/check';
 import { asMember, groupResultOf, memberId, type Member } from '../core/advantages';
-import { deadlines } from '../core/deadlines';
+import { deadlines, type Deadlines } from '../core/deadlines';
 import { messageOf } from '../core/errors';
 import type { GroupRequest, GroupResult, GroupSpec } from '../core/group';
 import { SEARCH } from '../core/names';
-import type { Origin, TrialSpec } from '../core/request';
+import type { Origin, PinnedTask, TrialSpec } from '../core/request';
 import { withOwnSeed } from '../core/sample';
 import { queuedAttributes, startOptions } from '../core/start';
 import { bookkeeping, quickBookkeeping } from './bookkeeping';
+import { pinTask } from './pin';
 import { trial } from './trial';
 
 /** n samples of one task, as child trials, with their advantages. */
@@ -53,7 +54,10 @@ export async function group(request: GroupRequest, origin: Origin = {}): Promise
       submitted_at: startTime.toISOString(),
       request_sha256,
     };
-    const result = groupResultOf(identity, all, aborted ? 'aborted' : members.counted, Date.now());
+    const result = {
+      ...groupResultOf(identity, all, aborted ? 'aborted' : members.counted, Date.now()),
+      task_sha256: members.pinned?.sha256,
+    };
     await bookkeeping(`Record the result: ${result.rewards.length} of ${spec.n} scored`, (worker) =>
       worker.recordGroup(result),
     );
@@ -74,6 +78,8 @@ function sampleOf({ n, on_failure, max_refills, oversample, ...spec }: GroupSpec
 class Members {
   /** The first n to be scored. */
   readonly counted = new Set<string>();
+  /** The one content of the task that every member gets. */
+  pinned?: PinnedTask;
   private readonly started: Promise<Member>[] = [];
   private readonly unseen: Member[] = [];
   private readonly scope = new CancellationScope();
@@ -87,6 +93,7 @@ class Members {
   /** Returns once n members are scored, or none is left running. */
   async fill(): Promise<void> {
     const { n, oversample, on_failure, max_refills = n } = this.checked.spec;
+    this.pinned = await pinTask(this.checked, this.limits);
     let refills = on_failure === 'refill' ? max_refills : 0;
     for (let index = 0; index < n + oversample; index++) this.start();
     while (this.running > 0 && this.counted.size < n) {
@@ -114,13 +121,16 @@ class Members {
 
   /** A broken task would fail again, and after the cutoff no agent would get to run. */
   private isWorthRefilling({ error }: Member): boolean {
+    return error?.kind !== 'task' && Date.now() < this.limits.agent_cutoff_at;
+  }
+
+  private get limits(): Deadlines {
     const { spec, timeouts } = this.checked;
-    const limits = deadlines({
+    return deadlines({
       request: spec.limits,
       server: timeouts,
       submitted_at: workflowInfo().startTime.getTime(),
     });
-    return error?.kind !== 'task' && Date.now() < limits.agent_cutoff_at;
   }
 
   private start(): void {
@@ -131,6 +141,7 @@ class Members {
     const origin = {
       ...this.origin,
       timeouts: this.checked.timeouts,
+      pinned: this.pinned,
       group: workflowId,
       deadline_from: startTime.getTime(),
     };

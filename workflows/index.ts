@@ -1,3 +1,4 @@
+export { askHost } from './ask-host';
 export { caller } from './caller';
 export { group } from './group';
 export { probe } from './probe';

@@ -1,15 +1,15 @@
 import { ActivityCancellationType, type ActivityOptions } from '@temporalio/workflow';
-import type { Slot } from '../activities/slots/acquire';
+import type { Slot } from '../activities/phases/admit';
 import {
   ATTEMPT_TIMEOUT_MS,
   HEARTBEAT_TIMEOUT_MS,
   heartbeatTimeoutWithin,
-  stepTimeoutMs,
+  phaseTimeoutMs,
+  type Budget,
   type Deadlines,
-  type Phase,
 } from '../core/deadlines';
 
-// Temporal retries at once and without limit, so that crashes use nothing up. Steps count their own faults.
+// Temporal retries at once and without limit, so that crashes use nothing up. Phases count their own faults.
 const COMMON: ActivityOptions = {
   heartbeatTimeout: HEARTBEAT_TIMEOUT_MS,
   retry: { initialInterval: 100, maximumInterval: 1000 },
@@ -19,9 +19,19 @@ export function onAnyWorker(summary: string): ActivityOptions {
   return { ...COMMON, summary, startToCloseTimeout: ATTEMPT_TIMEOUT_MS };
 }
 
+/** One try, for a question that another host may answer as well. */
+export function askingOneHost(taskQueue: string, summary: string): ActivityOptions {
+  return {
+    ...onAnyWorker(summary),
+    taskQueue,
+    scheduleToStartTimeout: HEARTBEAT_TIMEOUT_MS,
+    retry: { maximumAttempts: 1 },
+  };
+}
+
 /** Eager execution would hand the task to this worker whether or not it has a slot. */
 export function inSlotQueue(taskQueue: string, limits: Deadlines): ActivityOptions {
-  const timeoutMs = stepTimeoutMs(limits, 'queue', Date.now());
+  const timeoutMs = phaseTimeoutMs(limits, 'queue', Date.now());
   return {
     ...onAnyWorker('Wait for a host with a free slot'),
     taskQueue,
@@ -32,9 +42,9 @@ export function inSlotQueue(taskQueue: string, limits: Deadlines): ActivityOptio
   };
 }
 
-/** A cancel does not wait for the step's next heartbeat: destroying the sandboxes stops it sooner. */
-export function onHost(slot: Slot, limits: Deadlines, phase: Phase, summary: string): ActivityOptions {
-  const timeoutMs = Math.max(stepTimeoutMs(limits, phase, Date.now()), 1);
+/** A cancel does not wait for the phase's next heartbeat: destroying the sandboxes stops it sooner. */
+export function onHost(slot: Slot, limits: Deadlines, budget: Budget, summary: string): ActivityOptions {
+  const timeoutMs = Math.max(phaseTimeoutMs(limits, budget, Date.now()), 1);
   return {
     ...COMMON,
     summary,

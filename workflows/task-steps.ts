@@ -1,3 +1,4 @@
+import type { Unready } from '../activities/phases/begin-step';
 import { TrialError } from '../core/errors';
 import { zeroVerdict, type StepFindings } from '../core/outcome';
 import { combined, meets, type StepPlan } from '../core/task-steps';
@@ -15,10 +16,10 @@ function note({ findings }: TrialRun, plan: StepPlan, step: StepFindings): void 
 }
 
 /** The steps that a broken sandbox cannot run score 0. Left out, they would make breaking it better than failing them. */
-function forfeitRest(run: TrialRun, plan: StepPlan, detail: string): void {
+function forfeitRest(run: TrialRun, plan: StepPlan, { why: detail, evidence }: Unready): void {
   const why = `the sandbox broke: ${detail}`;
   for (const { name, min_reward } of plan.steps.slice(run.findings.steps?.length)) {
-    const verdict = zeroVerdict(why, { broken: detail });
+    const verdict = zeroVerdict(why, { broken: detail, evidence });
     note(run, plan, { name, verdict, not_run: why });
     if (!meets(verdict, min_reward)) return;
   }
@@ -35,10 +36,12 @@ export async function beginNextStep(run: TrialRun): Promise<boolean> {
 
   const broken = verdict.broken ?? (end?.broken?.usable === false ? end.broken.detail : undefined);
   const unready =
-    broken === undefined ? await run.beginStep(run.taskStep + 1) : { why: broken, broken: true };
+    broken === undefined
+      ? await run.beginStep(run.taskStep + 1)
+      : { why: broken, broken: true, evidence: verdict.evidence };
   if (!unready) return true;
   if (unready.broken) {
-    forfeitRest(run, plan, unready.why);
+    forfeitRest(run, plan, unready);
     return false;
   }
   // Harbor's rule: a mean is over the steps that ran, and "final" is left without a verdict.

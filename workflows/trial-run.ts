@@ -6,12 +6,13 @@ import {
   upsertSearchAttributes,
   workflowInfo,
 } from '@temporalio/workflow';
-import type { CheckedRequest, HostActivities, SlotActivities } from '../activities';
-import type { Unready } from '../activities/setup/task-step';
-import type { Slot } from '../activities/slots/acquire';
-import type { Exported, PatchRef, Unavailable } from '../activities/snapshot/export';
+import type { HostActivities, SlotActivities } from '../activities';
+import type { Slot } from '../activities/phases/admit';
+import type { Unready } from '../activities/phases/begin-step';
+import type { CheckedRequest } from '../activities/phases/check';
+import type { Exported, PatchRef, Unavailable } from '../activities/phases/snapshot';
 import { creditedBlock } from '../core/credit/arrays';
-import { deadlines, type Deadlines, type Phase } from '../core/deadlines';
+import { deadlines, type Budget, type Deadlines } from '../core/deadlines';
 import { TrialError } from '../core/errors';
 import { SEARCH, slotQueue } from '../core/names';
 import { resultOf, zeroVerdict, type Findings, type TrialIdentity, type Verdict } from '../core/outcome';
@@ -20,10 +21,11 @@ import type { TrialResult } from '../core/result';
 import { queuedAttributes } from '../core/start';
 import type { StepPlan } from '../core/task-steps';
 import { bookkeeping, quickBookkeeping } from './bookkeeping';
-import { blame } from './failure';
+import { faultOf } from './failure';
 import { inSlotQueue, onHost } from './options';
+import { pinTask } from './pin';
 
-/** The steps of one trial, and what they have found. */
+/** The phases of one trial, and what they have found. */
 export class TrialRun {
   readonly spec: TrialSpec;
   readonly findings: Findings = { timings: {}, retries: [] };
@@ -70,13 +72,17 @@ export class TrialRun {
 
   async acquireSlot(): Promise<void> {
     if (this.checked.cancelled) CancellationScope.current().cancel();
-    const { spec, origin, identity } = this;
+    const { spec, identity } = this;
+    const origin = { ...this.origin, pinned: await pinTask(this.checked, this.limits) };
+    this.findings.task_sha256 = origin.pinned?.sha256;
     const hosts = proxyActivities<SlotActivities>(
       inSlotQueue(slotQueue(workflowInfo().taskQueue), this.limits),
     );
     const slot = await this.timed('queue', () => hosts.acquireSlot({ trial: identity, spec, origin }));
     this.slot = slot;
     this.findings.host = slot.host;
+    // A host of the first release runs its own copy.
+    this.findings.task_sha256 = slot.task_sha256;
     this.limits = this.deadlines();
     this.noteAttempts(
       'acquire',
@@ -90,22 +96,22 @@ export class TrialRun {
   }
 
   createSandbox(): Promise<void> {
-    return this.step('create', 'work', 'Create the sandbox', (host, lease) =>
+    return this.phase('create', 'work', 'Create the sandbox', (host, lease) =>
       host.createSandbox(lease, this.limits),
     );
   }
 
   beginStep(taskStep: number): Promise<Unready | null> {
     this.taskStep = taskStep;
-    return this.step('create', 'work', `Set up the task's step ${taskStep + 1}`, (host, lease) =>
-      host.beginStep(lease, taskStep),
+    return this.phase('create', 'work', `Set up the task's step ${taskStep + 1}`, (host, lease) =>
+      host.beginStep(lease, taskStep, this.limits),
     );
   }
 
   async runAgent(): Promise<void> {
     const seconds = (this.limits.step_agent_ms?.[this.taskStep] ?? this.limits.agent_ms) / 1000;
     const summary = `Run the ${this.spec.agent.name} agent for up to ${seconds} s`;
-    const end = await this.step('agent', 'work', summary, (host, lease) =>
+    const end = await this.phase('agent', 'work', summary, (host, lease) =>
       host.runAgent(lease, this.limits, this.taskStep),
     );
     this.findings.end = end;
@@ -117,13 +123,18 @@ export class TrialRun {
 
   async snapshot(): Promise<Exported | Unavailable> {
     const broken = this.findings.end?.broken;
-    if (broken && !broken.usable) return { unavailable: `the sandbox broke: ${broken.detail}` };
-    const patches = await this.optional(() =>
-      this.step('snapshot', 'work', 'Export the patches', (host, lease) =>
-        host.snapshot(lease, this.taskStep),
-      ),
-    );
-    if ('final' in patches) this.findings.test_changes = patches.test_changes;
+    const patches =
+      broken && !broken.usable
+        ? { unavailable: `the sandbox broke: ${broken.detail}` }
+        : await this.optional(() =>
+            this.phase('snapshot', 'work', 'Export the patches', (host, lease) =>
+              host.snapshot(lease, this.taskStep, this.limits),
+            ),
+          );
+    if ('final' in patches) {
+      this.findings.test_changes = patches.test_changes;
+      this.findings.patch_omits = patches.patch_omits;
+    } else this.findings.no_patch = patches.unavailable;
     return patches;
   }
 
@@ -143,12 +154,12 @@ export class TrialRun {
 
   verifyFresh(name: string, summary: string, patch: PatchRef): Promise<Verdict> {
     const timing = name === 'verifier' ? 'verify' : 'credit';
-    return this.step(timing, 'work', summary, (host, lease) =>
+    return this.phase(timing, 'work', summary, (host, lease) =>
       host.verifyFresh(lease, { name, patch, limits: this.limits }),
     );
   }
 
-  /** For steps whose failure leaves the reward alone. */
+  /** For phases whose failure leaves the reward alone. */
   async optional<T>(step: () => Promise<T>): Promise<T | Unavailable> {
     try {
       return await step();
@@ -205,32 +216,33 @@ export class TrialRun {
 
   private runVerifier(patches: Exported | Unavailable): Promise<Verdict> {
     if (this.spec.verify === 'task')
-      return this.step('verify', 'work', 'Verify the work', (host, lease) =>
+      return this.phase('verify', 'work', 'Verify the work', (host, lease) =>
         host.verify(lease, this.limits, this.taskStep),
       );
     if ('final' in patches)
       return this.verifyFresh('verifier', 'Verify the final patch in a new sandbox', patches.final);
     const why = `A fresh verification needs the final patch: ${patches.unavailable}`;
-    if (patches.blame === 'policy') return Promise.resolve(zeroVerdict(why, { broken: why }));
+    if (patches.blame === 'policy')
+      return Promise.resolve(zeroVerdict(why, { broken: why, evidence: patches.evidence }));
     throw new TrialError(patches.blame ?? 'sandbox', why);
   }
 
   private async cleanUp<T>(
-    phase: 'destroy' | 'release',
+    budget: 'destroy' | 'release',
     summary: string,
     call: (host: HostActivities, lease: string) => Promise<T>,
   ): Promise<T | undefined> {
     if (!this.slot || this.hostIsLost) return undefined;
     try {
-      return await this.step('cleanup', phase, summary, call);
+      return await this.phase('cleanup', budget, summary, call);
     } catch (error) {
       if (!(error instanceof TrialError)) throw error;
       // Without its host the trial has no trajectory. The host's reaper cleans up if it returns.
-      if (error.kind === 'host_lost' || phase === 'release')
+      if (error.kind === 'host_lost' || budget === 'release')
         this.findings.error ??= { kind: error.kind, message: error.message };
       else
         this.findings.retries.push({
-          step: phase,
+          step: budget,
           attempt: 1,
           cause: `left to the reaper: ${error.message}`,
         });
@@ -238,9 +250,9 @@ export class TrialRun {
     }
   }
 
-  private step<T>(
+  private phase<T>(
     timing: string,
-    phase: Phase,
+    budget: Budget,
     summary: string,
     call: (host: HostActivities, lease: string) => Promise<T>,
   ): Promise<T> {
@@ -248,7 +260,7 @@ export class TrialRun {
     if (!slot) throw new Error(`"${summary}" needs a slot`);
     setCurrentDetails(`${summary}, on host ${slot.host}`);
     return this.timed(timing, () =>
-      call(proxyActivities<HostActivities>(onHost(slot, this.limits, phase, summary)), slot.lease),
+      call(proxyActivities<HostActivities>(onHost(slot, this.limits, budget, summary)), slot.lease),
     );
   }
 
@@ -258,7 +270,7 @@ export class TrialRun {
     try {
       return await call();
     } catch (error) {
-      const fault = blame(error, {
+      const fault = faultOf(error, {
         name,
         host: this.slot?.host,
         graceMs: this.limits.host_grace_ms,
@@ -277,7 +289,8 @@ export class TrialRun {
 
   private deadlines(): Deadlines {
     const { limits, credit } = this.spec;
-    const verifications = !credit ? 1 : 2 + (credit.blocks === 'all' ? credit.max_blocks : 1);
+    // A verdict in doubt takes a canary, and up to two more runs.
+    const verifications = 3 + (!credit ? 1 : 2 + (credit.blocks === 'all' ? credit.max_blocks : 1));
     return deadlines({
       request: limits,
       server: this.checked.timeouts,

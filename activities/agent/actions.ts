@@ -2,21 +2,13 @@
 import { z } from 'zod';
 import { clip } from '../../core/errors';
 import type { Message } from '../../core/trajectory';
+import { parseJson } from '../policy/tokens/tool-arguments';
+import { fencedBlocks, withBlocksBlanked } from './fences';
 
 export const SUBMIT_MARKER = 'COMPLETE_TASK_AND_SUBMIT_FINAL_OUTPUT';
-
-export const BASH_TOOL = {
-  type: 'function',
-  function: {
-    name: 'bash',
-    description: 'Runs a command in a new bash shell, and returns its exit code and output.',
-    parameters: {
-      type: 'object',
-      properties: { command: { type: 'string', description: 'Bash source. It may span several lines.' } },
-      required: ['command'],
-    },
-  },
-};
+/** Parsers close what the model left open, so even a last action that looks whole may be half of what was meant. */
+export const CUT_OFF =
+  'Your reply was cut off at the token limit, so this was not run: it may be incomplete. Do it again in a shorter reply, in several parts if need be.';
 
 /** `callId` is set when the answer must be a tool message. */
 export type Action = { callId?: string } & ({ command: string } | { mistake: string });
@@ -45,11 +37,9 @@ export interface ToolCall {
 }
 
 function decode(raw: unknown): ToolCall['args'] {
-  try {
-    return { value: typeof raw === 'string' ? JSON.parse(raw) : raw };
-  } catch {
-    return null;
-  }
+  if (typeof raw !== 'string') return { value: raw };
+  const value = parseJson(raw);
+  return value === undefined ? null : { value };
 }
 
 export function callsIn(message: Message): ToolCall[] {
@@ -80,13 +70,10 @@ export function toolActions(message: Message): Action[] {
   });
 }
 
-// A block closes on a fence as long as its opener and no further indented, so it can hold a Markdown file or a docstring.
-const FENCED_BLOCK = /(?<![` \t])([ \t]*)(`{3,})(?:bash|mswea_bash_command)[ \t]*\r?\n([\s\S]*?)\r?\n\1?\2/g;
-
 /** What the model drafts while thinking is not its action. A chat template may have opened the thought for it. */
-function withoutThought(text: string): string {
+export function withoutThought(text: string): string {
   const opened = text.trimStart().startsWith('<think>');
-  const outsideBlocks = opened ? text : text.replace(FENCED_BLOCK, (block) => '.'.repeat(block.length));
+  const outsideBlocks = opened ? text : withBlocksBlanked(text);
   const end = outsideBlocks.indexOf('</think>');
   if (end >= 0) return text.slice(end);
   return opened ? '' : text;
@@ -104,8 +91,9 @@ export function actionPattern(python: string): RegExp {
 
 /** Those in fenced blocks, or those that `pattern` finds. */
 export function commandsIn(message: Message, pattern?: RegExp): string[] {
-  const matches = [...withoutThought(textOf(message)).matchAll(pattern ?? FENCED_BLOCK)];
-  return matches.map((match) => (pattern ? (match[1] ?? match[0]).trim() : (match[3] ?? '')));
+  const text = withoutThought(textOf(message));
+  if (!pattern) return fencedBlocks(text).map(({ body }) => body);
+  return [...text.matchAll(pattern)].map((match) => (match[1] ?? match[0]).trim());
 }
 
 export function textActions(message: Message, pattern?: RegExp): Action[] {

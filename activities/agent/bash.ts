@@ -1,8 +1,10 @@
+import type { AgentConfig } from '../../core/agent-config';
+import type { TrialSpec } from '../../core/request';
 import type { StopReason } from '../../core/result';
 import type { Message } from '../../core/trajectory';
 import type { Policy } from '../policy/policy';
-import type { StepContext } from '../steps';
-import { BASH_TOOL, type Action } from './actions';
+import { BASH_TOOL } from '../tools/bash';
+import type { Action } from './actions';
 import { Manner } from './manner';
 import type { Session } from './session';
 import { answerTo, nextReply } from './turn';
@@ -27,24 +29,22 @@ export async function bashAgent(
   session: Session,
   policy: Policy,
   instruction: string,
-  context: StepContext,
+  spec: TrialSpec,
+  config: AgentConfig | undefined,
 ): Promise<StopReason> {
-  const { spec } = context.lease.data;
-  const manner = new Manner(session, context, instruction);
+  const manner = new Manner(session, instruction, spec, config);
   const tools = manner.limits.actions === 'tool' ? [BASH_TOOL] : undefined;
   let mistakesInARow = 0;
-  let sentBadCall = false;
 
   await manner.assertCwdExists();
   await session.open(manner.opening());
   for (; session.turn < manner.limits.max_turns; session.turn++) {
-    const reply = await nextReply(session, policy, spec, { tools, sentBadCall });
+    const reply = await nextReply(session, policy, spec, tools);
     const actions = manner.actions(reply);
     const answers = await act(session, actions, manner);
     if (spec.credit) await session.snapshot(session.turn);
     if (!answers) return 'submitted';
 
-    sentBadCall = actions.some((action) => 'mistake' in action && action.callId !== undefined);
     mistakesInARow = actions.some((action) => 'command' in action) ? 0 : mistakesInARow + 1;
     if (mistakesInARow >= manner.maxFormatErrors) return 'format_errors';
     await session.say(answers);

@@ -1,23 +1,24 @@
 import { posix } from 'node:path';
+import { agentLimits, type AgentConfig, type AgentLimits } from '../../core/agent-config';
 import { TrialError } from '../../core/errors';
 import type { TrialSpec } from '../../core/request';
 import type { CommandRun, Message, Reply } from '../../core/trajectory';
-import { housekeep } from '../housekeeping';
+import { housekeep } from '../sandbox/housekeeping/housekeep';
 import { MAX_OUTPUT_BYTES } from '../sandbox/output';
 import { quote, sh } from '../sandbox/shell';
-import type { StepContext } from '../steps';
+import { observation } from '../tools/bash';
 import {
   actionPattern,
   callsIn,
   commandsIn,
+  CUT_OFF,
   SUBMIT_MARKER,
   textActions,
   toolActions,
   type Action,
 } from './actions';
-import { agentLimits, type AgentConfig, type AgentLimits } from './config';
 import { Templates } from './mini/templates';
-import { observation, systemPrompt } from './prompts';
+import { systemPrompt } from './prompts';
 import { OBSERVATION_BYTES, type CommandOptions, type Session } from './session';
 import { truncate } from './truncate';
 
@@ -29,18 +30,16 @@ const V1_SUBMIT_MARKER = 'MINI_SWE_AGENT_FINAL_OUTPUT';
 export class Manner {
   readonly limits: AgentLimits;
   readonly maxFormatErrors: number;
-  private readonly config?: AgentConfig;
   private readonly templates?: Templates;
   private readonly pattern?: RegExp;
   private readonly cwd?: string;
 
   constructor(
     private readonly session: Session,
-    private readonly context: StepContext,
     private readonly instruction: string,
+    spec: TrialSpec,
+    private readonly config: AgentConfig | undefined,
   ) {
-    const { spec, pool } = context.lease.data;
-    const config = (this.config = pool.agent_config);
     this.limits = agentLimits(spec, config);
     this.maxFormatErrors =
       config?.max_format_errors === 0 ? Infinity : (config?.max_format_errors ?? MAX_FORMAT_ERRORS);
@@ -59,7 +58,7 @@ export class Manner {
     if (this.cwd === undefined) return;
     const { returncode } = await housekeep(
       this.session.sandbox,
-      this.context,
+      this.session.context,
       'cwd',
       sh`[[ -d ${this.cwd} ]]`,
     );
@@ -78,17 +77,21 @@ export class Manner {
   }
 
   /** A mistake comes with the text that corrects it. */
-  actions({ message, finish_reason }: Reply): Action[] {
+  actions({ message, finish_reason, cut_off }: Reply): Action[] {
     const isText = this.limits.actions === 'text';
-    return (isText ? textActions(message, this.pattern) : toolActions(message)).map((action) => {
-      if ('command' in action) return action;
+    const found = isText ? textActions(message, this.pattern) : toolActions(message);
+    return found.map((action, index) => {
+      const isCutOff = cut_off && index === found.length - 1;
+      // mini-swe-agent would run it, so a config's template has no words for this.
+      if ('command' in action) return isCutOff ? { callId: action.callId, mistake: CUT_OFF } : action;
+      const error = isCutOff ? CUT_OFF : action.mistake;
       const correction = this.templates?.correction({
-        error: action.mistake,
+        error,
         actions: isText ? commandsIn(message, this.pattern) : [],
         finish_reason,
         has_tool_calls: callsIn(message).length > 0,
       });
-      return { ...action, mistake: correction ?? action.mistake };
+      return { ...action, mistake: correction ?? error };
     });
   }
 
@@ -105,7 +108,7 @@ export class Manner {
       timeoutMs,
       cwd: this.cwd,
       env: { ...Object.fromEntries(forwarded), ...env },
-      script: isOurShell ? command : `exec ${[...interpreter, command].map(quote).join(' ')}`,
+      script: isOurShell ? command : through(interpreter, command),
       // A template does its own shortening.
       ...(templates.observation !== undefined && { maxOutputBytes: MAX_OUTPUT_BYTES }),
     };
@@ -125,6 +128,14 @@ export class Manner {
       observation(isWhole ? { ...run, output: truncate(run.output, OBSERVATION_BYTES, 'middle') } : run)
     );
   }
+}
+
+/** A shell's start-up output, such as that of a profile, is kept out of the command's. */
+function through(interpreter: string[], command: string): string {
+  const words = (last: string): string => [...interpreter, last].map(quote).join(' ');
+  return /(^|\/)(ba|da|z)?sh( -\S+)* -\w*c$/.test(interpreter.join(' '))
+    ? `exec ${words(sh`exec >&8 2>&8 8>&-; eval ${command}`)} 8>&1 >/dev/null 2>&1`
+    : `exec ${words(command)}`;
 }
 
 /** Templates that count down the turns must see the limits in force. */

@@ -1,9 +1,6 @@
-import type { CommandRun, Message } from '../../core/trajectory';
+import type { AgentLimits } from '../../core/agent-config';
+import type { Message } from '../../core/trajectory';
 import { SUBMIT_MARKER } from './actions';
-import type { AgentLimits } from './config';
-
-export const TIMED_OUT = 'The command timed out and was killed, with every process that it started.';
-export const OUT_OF_MEMORY = 'The sandbox ran out of memory (OOM), and the kernel killed a process.';
 
 const HOW_TO_ACT = {
   tool: 'You act by calling the bash tool. Every reply must call it at least once.',
@@ -33,11 +30,4 @@ export function toolOpeningMessages(instruction: string): Message[] {
     { role: 'system', content: system.join('\n') },
     { role: 'user', content: instruction },
   ];
-}
-
-export function observation({ output, returncode, timed_out, out_of_memory }: CommandRun): string {
-  const lines = [timed_out ? TIMED_OUT : `Exit code: ${returncode}`];
-  if (out_of_memory) lines.push(OUT_OF_MEMORY);
-  lines.push(output === '' ? '(no output)' : output);
-  return lines.join('\n');
 }

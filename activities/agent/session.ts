@@ -1,31 +1,43 @@
-import type { Deadlines } from '../../core/deadlines';
+import { blame, type TimeUp } from '../../core/blame';
+import { turnSnapshotMs, type Deadlines } from '../../core/deadlines';
 import { TrialError } from '../../core/errors';
 import type { StopReason } from '../../core/result';
 import {
   entriesOf,
   messagesOf,
   type CommandRun,
+  type Entry,
   type EntryData,
   type Message,
   type Reply,
 } from '../../core/trajectory';
-import type { Pauses } from '../pauses';
-import type { Policy, PolicyRequest } from '../policy/policy';
-import type { Command, Sandbox } from '../sandbox/sandbox';
-import { asUnavailable, type Workspace } from '../snapshot/workspace';
-import type { StepContext } from '../steps';
+import type { Pauses } from '../../store/pauses';
+import { untilAborted } from '../../system/shared-work';
+import { WorkClock } from '../../system/work-clock';
+import type { Policy, PolicyRequest, Refused, Unanswered } from '../policy/policy';
+import { SandboxBrokenError, type Command, type Sandbox } from '../sandbox/sandbox';
+import type { Attempt } from '../state/attempt';
+import type { Journal } from '../state/journal';
 import type { CallSite } from '../tools/invoke';
-import { WorkClock } from '../work-clock';
+import type { Workspace } from '../workspace/workspace';
 import { callsIn } from './actions';
-import type { Journal } from './journal';
 
 /** How much of a command's output the policy sees. */
 export const OBSERVATION_BYTES = 10_000;
 const STEP_ENDED = 'That part of the task has ended. The next one follows.';
+const STOP_FOR = {
+  too_long: 'context_overflow',
+  over_budget: 'response_length',
+  malformed_call: 'format_errors',
+} as const;
 
 /** Ends the agent loop. The work so far is verified. */
 export class Stop extends Error {
-  constructor(readonly reason: StopReason) {
+  constructor(
+    readonly reason: StopReason,
+    /** From `blame`, where it was in question whose doing this is. */
+    readonly evidence?: string,
+  ) {
     super(reason);
   }
 }
@@ -39,7 +51,9 @@ export interface CommandOptions extends Pick<Command, 'timeoutMs' | 'env' | 'cwd
 }
 
 export interface SessionParts {
-  context: StepContext;
+  context: Attempt;
+  /** The trial's, by which a pause finds it. */
+  labels: Record<string, string>;
   journal: Journal;
   sandbox: Sandbox;
   workspace: Workspace;
@@ -52,6 +66,10 @@ export interface SessionParts {
 export class Session {
   /** Turns are counted through all of a task's steps. */
   turn: number;
+  /** Under each command's own variables. */
+  environment: Record<string, string> | null = null;
+  private snapshotsMs = 0;
+  private unrecordedMs = 0;
 
   constructor(private readonly parts: SessionParts) {
     const last = parts.journal.earlier.findLast(({ type }) => type === 'reply' || type === 'command');
@@ -62,13 +80,36 @@ export class Session {
     return this.parts.sandbox;
   }
 
+  /** Whether the policy has replied, in this attempt or an earlier one. */
+  get hasActed(): boolean {
+    return this.turn > 0 || this.parts.journal.has('reply');
+  }
+
+  get context(): Attempt {
+    return this.parts.context;
+  }
+
+  get user(): string | undefined {
+    return this.parts.user;
+  }
+
+  /** When the trial's deadline ends the agent, whatever its own clock says. */
+  get cutoffAt(): number {
+    return this.parts.limits.agent_cutoff_at;
+  }
+
+  /** Of all the task's steps. */
+  get entries(): Entry[] {
+    return this.parts.journal.entries;
+  }
+
   get replies(): Reply[] {
     return entriesOf(this.parts.journal.entries, 'reply').map((entry) => entry.data);
   }
 
   /** The agent's time so far. */
   get elapsedMs(): number {
-    return this.parts.journal.elapsedMs;
+    return this.parts.journal.elapsedMs + this.unrecordedMs;
   }
 
   /**
@@ -92,66 +133,119 @@ export class Session {
   }
 
   ask(policy: Policy, request: Pick<PolicyRequest, 'tools' | 'maxTokens'>): Promise<Reply> {
-    const { context, journal, sandbox } = this.parts;
+    const { context, journal } = this.parts;
     return journal.next('reply', this.turn, async () => {
-      const answer = await policy.reply({
+      if (request.tools && this.replies.length === 0) context.markers.keepOfferedTools(request.tools);
+      const answer = await this.sample(policy, {
         ...request,
-        turn: this.turn,
         messages: messagesOf(journal.entries),
         replies: this.replies,
         mayHaveBeenSent: journal.isResuming,
         signal: context.signal,
+      });
+      if ('refused' in answer) throw this.refusal(answer);
+      return { data: answer.reply, elapsedMs: answer.elapsedMs };
+    });
+  }
+
+  /** One call of the policy, which the caller must record. `onHold` hears that a pause or an outage keeps it waiting. */
+  async sample(
+    policy: Policy,
+    request: Omit<PolicyRequest, 'turn' | 'beforeCall'>,
+    onHold?: () => void,
+  ): Promise<{ reply: Reply; elapsedMs: number } | Refused> {
+    const { context, sandbox, pauses, labels } = this.parts;
+    let [tries, counted] = [0, 0];
+    const count = (calls: number): void => {
+      context.countCall(calls - counted);
+      counted = calls;
+    };
+    const answer = await policy
+      .reply({
+        ...request,
+        turn: this.turn,
+        afterCall: () => count(0),
         beforeCall: async (spentMs = 0) => {
-          await this.parts.pauses.waitOut(context.lease.data.spec.labels, () => {
+          if (tries++ > 0) onHold?.();
+          // Before the look for a pause, so that one which waits for calls cannot miss this one.
+          count(1);
+          await pauses.waitOut(labels, () => {
+            count(0);
+            onHold?.();
             context.report({ turn: this.turn, doing: 'paused' });
             context.assertCurrent();
-            context.signal.throwIfAborted();
+            request.signal.throwIfAborted();
             // The agent's clock stands still, and the deadline does not.
             this.timeLeftMs();
           });
+          count(1);
           context.report({ turn: this.turn, doing: 'sampling' });
-          await context.wanted();
+          await untilAborted(context.wanted(), request.signal);
           await sandbox.assertAlive();
           context.assertCurrent();
           return Math.max(Math.min(this.timeLeftMs(), this.ownTimeLeftMs() - spentMs), 1);
         },
-      });
-      if ('reply' in answer) return { data: answer.reply, elapsedMs: answer.elapsedMs };
-      if (answer.stop !== 'agent_timeout') throw new Stop(answer.stop);
-      if (this.turn === 0 && !this.isCutShort())
-        throw new TrialError(
-          'policy_server',
-          'The endpoint did not answer once within the agent timeout. Check it, or raise the timeout.',
-        );
-      throw this.outOfTime();
-    });
+      })
+      .finally(() => count(0));
+    if ('reply' in answer) context.noteReply(answer.reply.usage, answer.elapsedMs);
+    if ('stop' in answer) throw new Stop(answer.stop);
+    if ('silentMs' in answer) throw await this.silence(answer);
+    return answer;
+  }
+
+  /** For a program, which outlives its worker and is not replayed. Gives what this step of the task has recorded so far. */
+  catchUp(): Entry[] {
+    const { journal } = this.parts;
+    journal.catchUp();
+    this.turn = (entriesOf(journal.entries, 'reply').at(-1)?.turn ?? -1) + 1;
+    return journal.entries.slice(journal.earlier.length);
+  }
+
+  /** Charges a program's own time. It is journalled with its next request, or its exit. */
+  spend(ms: number): void {
+    this.unrecordedMs += ms;
+  }
+
+  /** After `catchUp`. Without `elapsedMs`, the entry takes the time that was spent. */
+  async record<T extends Entry['type']>(
+    type: T,
+    turn: number,
+    data: EntryData[T],
+    elapsedMs?: number,
+  ): Promise<void> {
+    const spentMs = elapsedMs === undefined ? this.unrecordedMs : 0;
+    await this.parts.journal.next(type, turn, () =>
+      Promise.resolve({ data, elapsedMs: elapsedMs ?? spentMs }),
+    );
+    this.unrecordedMs -= spentMs;
   }
 
   /** `label` tells the commands of one turn apart. */
   run(label: string, command: string, options: CommandOptions): Promise<CommandRun> {
     const { context, journal } = this.parts;
     return journal.next('command', this.turn, async () => {
-      context.report({ turn: this.turn, doing: 'running a command' });
+      context.report({ turn: this.turn, doing: 'command', command });
       const timeoutMs = this.allowedMs(options.timeoutMs);
-      const clock = new WorkClock();
+      const clock = new WorkClock(this.sandbox.isStalled);
       const { durationMs, run } = await this.exec(label, command, {
         maxOutputBytes: OBSERVATION_BYTES,
         ...options,
         timeoutMs,
       }).finally(() => clock.stop());
-      return { data: run, elapsedMs: Math.max(clock.elapsedMs, durationMs) };
+      return { data: run, elapsedMs: clock.orLonger(durationMs) };
     });
   }
 
   /** The turn's tool call number `index`. `prepare` gives the call, and its own time is not charged to the agent. */
   call(
     index: number,
+    summary: string,
     limitMs: number,
     prepare: (signal: AbortSignal) => Promise<(site: CallSite) => Promise<EntryData['tool']>>,
   ): Promise<EntryData['tool']> {
     const { context, journal } = this.parts;
     return journal.next('tool', this.turn, async () => {
-      context.report({ turn: this.turn, doing: 'calling a tool' });
+      context.report({ turn: this.turn, doing: 'command', command: summary });
       const call = await prepare(context.signal);
       const timeoutMs = this.allowedMs(limitMs);
       let longestMs = 0;
@@ -161,26 +255,30 @@ export class Session {
         longestMs = Math.max(longestMs, durationMs);
         return run;
       };
-      const clock = new WorkClock();
-      const data = await call({ context, id: `${this.turn}-${index}`, timeoutMs, exec }).finally(() =>
-        clock.stop(),
-      );
-      return { data, elapsedMs: Math.max(clock.elapsedMs, longestMs) };
+      const clock = new WorkClock(this.sandbox.isStalled);
+      const data = await call({
+        context,
+        id: `${this.turn}-${index}`,
+        timeoutMs,
+        isStalled: this.sandbox.isStalled,
+        exec,
+      }).finally(() => clock.stop());
+      return { data, elapsedMs: clock.orLonger(longestMs) };
     });
   }
 
-  /** Records the workspace as it is after `turn`. */
-  async snapshot(turn: number): Promise<void> {
-    const { journal, workspace } = this.parts;
+  /** Records the workspace as it is after `turn`. `label` tells several of one turn apart. */
+  async snapshot(turn: number, label = String(turn)): Promise<void> {
+    const { journal, workspace, limits } = this.parts;
     await journal.next('snapshot', turn, async () => {
       const previous = entriesOf(journal.entries, 'snapshot').at(-1)?.data;
       if (!previous) return { data: await workspace.baseline() };
-      return {
-        data:
-          'unavailable' in previous
-            ? previous
-            : await workspace.snapshot(`turn-${turn}`, previous.tree).catch(asUnavailable),
-      };
+      if ('unavailable' in previous) return { data: previous };
+      const now = Date.now();
+      const spareMs = turnSnapshotMs(limits.agent_cutoff_at - now, this.ownTimeLeftMs(), this.snapshotsMs);
+      const data = await workspace.afterTurn(label, previous.tree, spareMs);
+      this.snapshotsMs += Date.now() - now;
+      return { data };
     });
   }
 
@@ -203,13 +301,16 @@ export class Session {
     options: CommandOptions,
   ): Promise<{ run: CommandRun; durationMs: number }> {
     const { context, sandbox, user } = this.parts;
-    const { output, returncode, timedOut, outOfMemory, durationMs } = await sandbox.run({
+    const { output, returncode, timedOut, outOfMemory, durationMs, lacksCwd } = await sandbox.run({
       ...options,
-      id: context.lease.commandId(`${this.turn}/${label}`),
+      id: context.commandId(`${this.turn}/${label}`),
       script: options.script ?? command,
+      env: { ...this.environment, ...options.env },
       user,
       signal: context.signal,
     });
+    // No later command could start either, not even the one that submits.
+    if (lacksCwd) throw new SandboxBrokenError('its working directory is gone, or closed to the agent', true);
     return {
       run: { command, output, returncode, timed_out: timedOut, out_of_memory: outOfMemory },
       durationMs,
@@ -218,13 +319,10 @@ export class Session {
 
   private ownTimeLeftMs(): number {
     const { limits, journal, context } = this.parts;
-    return (
-      (limits.step_agent_ms?.[context.lease.taskStep] ?? limits.agent_ms - journal.earlierMs) -
-      journal.elapsedMs
-    );
+    return (limits.step_agent_ms?.[context.taskStep] ?? limits.agent_ms - journal.earlierMs) - this.elapsedMs;
   }
 
-  private rawTimeLeftMs(): number {
+  rawTimeLeftMs(): number {
     return Math.min(this.ownTimeLeftMs(), this.parts.limits.agent_cutoff_at - Date.now());
   }
 
@@ -232,7 +330,28 @@ export class Session {
     return this.ownTimeLeftMs() >= 10 && this.parts.limits.agent_cutoff_at - Date.now() < 100;
   }
 
-  private outOfTime(): Error {
-    return this.isCutShort() ? new Cutoff() : new Stop('agent_timeout');
+  /** The ending for a request that was not served. */
+  refusal({ refused: content, said }: Refused, hasActed = this.replies.length > 0): Error {
+    const ruling = blame({ seen: 'refusal', hasActed, content });
+    if (ruling.status === 'scored' && content) return new Stop(STOP_FOR[content], ruling.evidence);
+    return new TrialError('policy_server', [said ?? [], ruling.evidence ?? []].flat().join(' '));
+  }
+
+  private async silence(call: Unanswered): Promise<Error> {
+    // The deadline has no time to spare for a probe.
+    if (this.isCutShort()) return this.outOfTime();
+    const took = entriesOf(this.parts.journal.entries, 'reply').map((entry) => entry.elapsed_ms);
+    const unanswered = {
+      forMs: call.silentMs,
+      slowestMs: took.length > 0 ? Math.max(...took) : null,
+      endpointAnswers: await call.endpointAnswers(),
+    };
+    return this.outOfTime({ isCutShort: false, unanswered });
+  }
+
+  private outOfTime(facts: Omit<TimeUp, 'seen'> = { isCutShort: this.isCutShort() }): Error {
+    const ruling = blame({ seen: 'time_up', ...facts });
+    if (ruling.status === 'scored') return new Stop('agent_timeout', ruling.evidence);
+    return ruling.kind === 'deadline' ? new Cutoff() : new TrialError(ruling.kind, ruling.evidence);
   }
 }

@@ -1,33 +1,39 @@
 /** The tool agent: pending, then generating and processing tools in turn, until it has terminated. */
 import { z } from 'zod';
+import { agentLimits } from '../../core/agent-config';
 import { clip } from '../../core/errors';
+import type { Pool } from '../../core/pool';
 import type { TrialSpec } from '../../core/request';
 import type { StopReason } from '../../core/result';
 import type { Message, Reply } from '../../core/trajectory';
 import type { Policy } from '../policy/policy';
-import type { StepContext } from '../steps';
 import type { Task } from '../task/task';
 import { invoke } from '../tools/invoke';
 import { TaskServers } from '../tools/task-servers';
 import { BadArguments, type Arguments } from '../tools/tool';
 import { openTool, toolsetOf, type PinnedTool } from '../tools/toolset';
-import { callsIn, type ToolCall } from './actions';
+import { callsIn, CUT_OFF, type ToolCall } from './actions';
 import { briefing } from './briefing';
-import { agentLimits } from './config';
 import { toolOpeningMessages } from './prompts';
 import type { Session } from './session';
+import { meantToCall } from './stray-call';
 import { truncate } from './truncate';
 import { answerTo, nextReply, tokensLeft } from './turn';
 
-type Step = { callId: string } & ({ tool: PinnedTool; args: Arguments } | { mistake: string });
+type Step = { callId?: string } & ({ tool: PinnedTool; args: Arguments } | { mistake: string });
 
 type State =
   | { name: 'pending' }
-  | { name: 'generating'; sentBadCall: boolean }
-  | { name: 'processing_tools'; calls: ToolCall[] }
+  | { name: 'generating' }
+  | { name: 'processing_tools'; steps: Step[] }
   | { name: 'terminated'; reason: StopReason };
 
+const UNREAD_CALL =
+  'Your reply seems to hold a tool call that could not be read, so nothing ran. Make it again in exactly the form that you were shown, with its opening and closing tags. If you are done, reply without one.';
+
 const argumentsSchema = z.record(z.string(), z.unknown());
+
+const isCutOff = ({ cut_off, finish_reason }: Reply): boolean => cut_off ?? finish_reason === 'length';
 
 const usageOf = ({ name, signature }: PinnedTool): string =>
   `The parameters of ${name} are: ${JSON.stringify(signature.parameters)}`;
@@ -45,8 +51,8 @@ class ToolLoop {
     let state: State = { name: 'pending' };
     while (state.name !== 'terminated') {
       if (state.name === 'pending') state = await this.open(instruction);
-      else if (state.name === 'generating') state = await this.generate(state.sentBadCall);
-      else state = await this.process(state.calls);
+      else if (state.name === 'generating') state = await this.generate();
+      else state = await this.process(state.steps);
     }
     await this.snapshot();
     return state.reason;
@@ -57,33 +63,44 @@ class ToolLoop {
     // A task's earlier steps may have used them up.
     if (this.session.turn >= agentLimits(this.spec).max_turns)
       return { name: 'terminated', reason: 'max_turns' };
-    return { name: 'generating', sentBadCall: false };
+    return { name: 'generating' };
   }
 
-  private async generate(sentBadCall: boolean): Promise<State> {
+  private async generate(): Promise<State> {
     const tools = this.toolset.map(({ name, signature }) => ({
       type: 'function',
       function: { name, ...signature },
     }));
-    const reply = await nextReply(this.session, this.policy, this.spec, { tools, sentBadCall });
+    const reply = await nextReply(this.session, this.policy, this.spec, tools);
+    const steps = this.stepsIn(reply);
+    const reason = this.endAfter(reply, steps);
+    return reason ? { name: 'terminated', reason } : { name: 'processing_tools', steps };
+  }
+
+  private stepsIn(reply: Reply): Step[] {
     const calls = callsIn(reply.message);
-    const reason = this.endAfter(reply, calls);
-    return reason ? { name: 'terminated', reason } : { name: 'processing_tools', calls };
+    const names = this.toolset.map(({ name }) => name);
+    if (calls.length === 0 && !isCutOff(reply) && meantToCall(reply, names))
+      return [{ mistake: UNREAD_CALL }];
+    return calls.map((call, index) =>
+      reply.cut_off && index === calls.length - 1
+        ? { callId: call.callId, mistake: CUT_OFF }
+        : this.plan(call, index),
+    );
   }
 
   /** As in verl, calls are not run when a limit keeps the policy from seeing their answers. */
-  private endAfter(reply: Reply, calls: ToolCall[]): StopReason | undefined {
+  private endAfter(reply: Reply, steps: Step[]): StopReason | undefined {
     const { turn, replies } = this.session;
     const { max_turns } = agentLimits(this.spec);
     const { max_user_turns = Infinity } = this.spec.agent;
-    if (calls.length === 0) return reply.finish_reason === 'length' ? 'response_length' : 'submitted';
+    if (steps.length === 0) return isCutOff(reply) ? 'response_length' : 'submitted';
     if (tokensLeft(replies, this.spec.limits) <= 0) return 'response_length';
     return turn + 1 >= max_turns || turn >= max_user_turns ? 'max_turns' : undefined;
   }
 
   /** One after another: the calls share a sandbox, and a race between them could not be replayed. */
-  private async process(calls: ToolCall[]): Promise<State> {
-    const steps = calls.map((call, index) => this.plan(call, index));
+  private async process(steps: Step[]): Promise<State> {
     const answers: Message[] = [];
     for (const [index, step] of steps.entries())
       answers.push(
@@ -92,7 +109,7 @@ class ToolLoop {
     await this.snapshot();
     await this.session.say(answers);
     this.session.turn++;
-    return { name: 'generating', sentBadCall: calls.some((call) => 'mistake' in this.plan(call, 0)) };
+    return { name: 'generating' };
   }
 
   private plan({ callId, name, args }: ToolCall, index: number): Step {
@@ -123,21 +140,26 @@ class ToolLoop {
     const { max_tool_response_length, tool_response_truncate_side } = this.spec.agent;
     const { name, entry } = pinned;
     const timeoutMs = 1000 * (entry.timeout_sec ?? agentLimits(this.spec).command_timeout_sec);
-    const { output } = await this.session.call(index, timeoutMs, async (signal) => {
-      const tool = await openTool(pinned, this.servers, signal);
-      const asked = { name, arguments: JSON.stringify(args) };
-      return async (site) => {
-        try {
-          const { text, reward = null } = await invoke(name, tool, args, site);
-          // Through UTF-8, because an endpoint refuses half a surrogate pair.
-          const kept = Buffer.from(truncate(text, max_tool_response_length, tool_response_truncate_side));
-          return { ...asked, output: kept.toString(), reward };
-        } catch (error) {
-          if (!(error instanceof BadArguments)) throw error;
-          return { ...asked, output: `${error.message}. ${usageOf(pinned)}`, reward: null };
-        }
-      };
-    });
+    const { output } = await this.session.call(
+      index,
+      `${name} ${JSON.stringify(args)}`,
+      timeoutMs,
+      async (signal) => {
+        const tool = await openTool(pinned, this.servers, signal);
+        const asked = { name, arguments: JSON.stringify(args) };
+        return async (site) => {
+          try {
+            const { text, reward = null } = await invoke(name, tool, args, site);
+            // Through UTF-8, because an endpoint refuses half a surrogate pair.
+            const kept = Buffer.from(truncate(text, max_tool_response_length, tool_response_truncate_side));
+            return { ...asked, output: kept.toString(), reward };
+          } catch (error) {
+            if (!(error instanceof BadArguments)) throw error;
+            return { ...asked, output: `${error.message}. ${usageOf(pinned)}`, reward: null };
+          }
+        };
+      },
+    );
     return output;
   }
 
@@ -150,14 +172,14 @@ export async function toolAgent(
   session: Session,
   policy: Policy,
   task: Task,
-  context: StepContext,
+  spec: TrialSpec,
+  pool: Pool,
 ): Promise<StopReason> {
-  const servers = new TaskServers(session.sandbox, task, context.lease);
+  const { sandbox, context } = session;
+  const servers = new TaskServers(sandbox, task, pool.allow_env, context.markers);
   try {
-    const toolset = await toolsetOf(context, servers);
-    return await new ToolLoop(session, policy, context.lease.data.spec, toolset, servers).run(
-      briefing(task, 'tool'),
-    );
+    const toolset = await toolsetOf(spec, pool, servers, context);
+    return await new ToolLoop(session, policy, spec, toolset, servers).run(briefing(task, 'tool'));
   } finally {
     await servers.close();
   }

@@ -1,7 +1,7 @@
 /** What the agents that have a policy do alike in a turn. */
 import type { TrialSpec } from '../../core/request';
 import type { Message, Reply } from '../../core/trajectory';
-import { isRefusedCall, type Policy } from '../policy/policy';
+import type { Policy } from '../policy/policy';
 import { Stop, type Session } from './session';
 
 /** Tokens that the next reply may use, as far as the endpoint's own counts tell. */
@@ -15,20 +15,16 @@ export function tokensLeft(
   return Math.min(response_length - (total - prompt), max_seq_len - total);
 }
 
-/** Stops the loop if no tokens are left. `sentBadCall` says whether the last reply held a malformed call. */
+/** Stops the loop if no tokens are left. */
 export async function nextReply(
   session: Session,
   policy: Policy,
   spec: TrialSpec,
-  { tools, sentBadCall }: { tools: object[] | undefined; sentBadCall: boolean },
+  tools: object[] | undefined,
 ): Promise<Reply> {
   const maxTokens = tokensLeft(session.replies, spec.limits);
   if (maxTokens <= 0) throw new Stop('response_length');
-  // An engine that is sent token ids never reads a call, so its errors cannot be blamed on one.
-  const mayBeRefused = sentBadCall && spec.policy?.api === 'chat';
-  return session.ask(policy, { tools, maxTokens }).catch((error: unknown) => {
-    throw mayBeRefused && isRefusedCall(error) ? new Stop('format_errors') : error;
-  });
+  return session.ask(policy, { tools, maxTokens });
 }
 
 export const answerTo = ({ callId }: { callId?: string }, content: string): Message =>

@@ -1,22 +1,16 @@
 import { setTimeout as sleep } from 'node:timers/promises';
 import { clip, messageOf, TrialError } from '../../core/errors';
 import type { PolicySpec } from '../../core/request';
-import type { StopReason } from '../../core/result';
 import type { Reply } from '../../core/trajectory';
-import { WorkClock } from '../work-clock';
-import { call, type HttpReply } from './http';
-import type { Policy, PolicyAnswer, PolicyRequest } from './policy';
+import { WorkClock } from '../../system/work-clock';
+import { answers, call, jsonOrNull, withoutTrailingSlash, type HttpReply } from './http';
+import type { Policy, PolicyAnswer, PolicyRequest, Refused } from './policy';
 
-/** No engine has a stable code for this, so it is known by the wordings of OpenAI, vLLM, SGLang and llama.cpp. */
-const CONTEXT_OVERFLOW =
-  /context[ _](length|window|size)|maximum (model|allowed) length|max_model_len|prompt is too long/i;
 const TRANSIENT_STATUSES = [408, 425, 429];
 const FIRST_BACKOFF_MS = 250;
 const MAX_BACKOFF_MS = 8000;
 /** An abort after this long interrupted real work, so the endpoint is up. */
 const REAL_WORK_MS = 1000;
-/** A call is taken for hung, rather than slow, once it is silent for this long and far longer than any reply took. */
-const HUNG = { afterMs: 120_000, timesSlowest: 10 };
 
 export interface Transient {
   transient: string;
@@ -30,21 +24,13 @@ export interface Transient {
   silent?: boolean;
 }
 
-export type Attempt = { reply: Reply } | { stop: StopReason } | Transient;
+export type Exchange = { reply: Reply } | Refused | Transient;
 
 export interface EndpointOptions {
   spec: PolicySpec;
   key: string | undefined;
   trialId: string;
   onRetry(attempt: number, cause: string): void;
-}
-
-export function jsonOrNull(text: string): unknown {
-  try {
-    return JSON.parse(text);
-  } catch {
-    return null;
-  }
 }
 
 /** Engines refuse a minimum length above the maximum, which would fail just the trials that near their budget. */
@@ -62,15 +48,14 @@ export function withFeasibleMinimum(
   return feasible;
 }
 
-/** What every policy behind HTTP has in common: time limits, retries, and whose fault a failure is. */
+/** What every policy behind HTTP has in common: time limits and retries. */
 export abstract class EndpointPolicy implements Policy {
   protected abstract readonly url: string;
-  private slowestMs = 0;
 
   constructor(protected readonly options: EndpointOptions) {}
 
   /** One try. An error that it throws is transient, unless it is a TrialError. */
-  protected abstract exchange(request: PolicyRequest, signal: AbortSignal): Promise<Attempt>;
+  protected abstract exchange(request: PolicyRequest, signal: AbortSignal): Promise<Exchange>;
 
   async reply(request: PolicyRequest): Promise<PolicyAnswer> {
     let failures = 0;
@@ -78,11 +63,14 @@ export abstract class EndpointPolicy implements Policy {
     let spentMs = 0;
     for (let attempt = 1; ; attempt++) {
       const { outcome, elapsedMs } = await this.attempt(request, await request.beforeCall(spentMs));
-      if ('reply' in outcome) {
-        this.slowestMs = Math.max(this.slowestMs, elapsedMs);
-        return { ...outcome, elapsedMs: spentMs + elapsedMs };
+      request.afterCall?.();
+      if (outcome === 'time_up') {
+        const { spec, key } = this.options;
+        const url = `${withoutTrailingSlash(spec.base_url)}/models`;
+        return { silentMs: elapsedMs, endpointAnswers: () => answers(url, key, request.signal) };
       }
-      if ('stop' in outcome) return this.ending(outcome.stop, request, elapsedMs);
+      if ('reply' in outcome) return { ...outcome, elapsedMs: spentMs + elapsedMs };
+      if ('refused' in outcome) return outcome;
 
       if (outcome.progressed || (outcome.aborted && elapsedMs > REAL_WORK_MS)) failures = waitedMs = 0;
       if (outcome.progressed) {
@@ -106,60 +94,41 @@ export abstract class EndpointPolicy implements Policy {
   }
 
   /** The headers keep a trial's requests on one prefix cache, behind SGLang's router or SkyRL's. */
-  protected post(body: object, signal: AbortSignal): Promise<HttpReply> {
+  protected post(body: object, signal: AbortSignal, url = this.url): Promise<HttpReply> {
     const { key, trialId } = this.options;
-    return call(this.url, key, body, signal, { 'x-smg-routing-key': trialId, 'x-session-id': trialId });
+    return call(url, key, body, signal, { 'x-smg-routing-key': trialId, 'x-session-id': trialId });
   }
 
-  /** What an HTTP error means. */
-  protected failure({ status, text, retryAfterMs }: HttpReply): Attempt {
-    if ([400, 413, 422].includes(status) && CONTEXT_OVERFLOW.test(text)) return { stop: 'context_overflow' };
-    const said = `HTTP ${status}: ${clip(text.trim(), 500)}`;
+  /** What an error means, when nothing in the request's content explains it. */
+  protected failure({ status, text, retryAfterMs }: HttpReply): Exchange {
+    const { key } = this.options;
+    const said = `HTTP ${status}: ${clip((key ? text.replaceAll(key, '[key]') : text).trim(), 500)}`;
     // A proxy that gives up answers for the endpoint, and not in JSON.
-    const outcomeUnknown = status === 504 || (status === 502 && jsonOrNull(text) === null);
-    if (status >= 500 || TRANSIENT_STATUSES.includes(status))
+    const outcomeUnknown = status < 300 || status === 504 || (status === 502 && jsonOrNull(text) === null);
+    if (status < 300 || status >= 500 || TRANSIENT_STATUSES.includes(status))
       return { transient: said, retryAfterMs, outcomeUnknown };
     const remedy =
       status === 401 || status === 403
         ? 'Check the API key.'
         : 'Check the base URL, the model name and the sampling settings.';
-    throw new TrialError('policy_server', `${this.url} answered ${said}. ${remedy}`);
-  }
-
-  /** A stop is scored, so it must be the policy's own. */
-  private ending(stop: StopReason, { turn }: PolicyRequest, elapsedMs: number): PolicyAnswer {
-    if (turn === 0 && stop !== 'agent_timeout')
-      throw new TrialError(
-        'policy_server',
-        "The first prompt does not fit the model's context or the request's token limits, so the policy had no chance.",
-      );
-    if (
-      stop === 'agent_timeout' &&
-      this.slowestMs > 0 &&
-      elapsedMs > Math.max(HUNG.afterMs, HUNG.timesSlowest * this.slowestMs)
-    )
-      throw new TrialError(
-        'policy_server',
-        `${this.url} was silent for the agent's last ${Math.ceil(elapsedMs / 1000)} s, far longer than any reply took.`,
-      );
-    return { stop };
+    return { refused: undefined, said: `${this.url} answered ${said}. ${remedy}` };
   }
 
   private async attempt(
     request: PolicyRequest,
     agentMs: number,
-  ): Promise<{ outcome: Attempt; elapsedMs: number }> {
+  ): Promise<{ outcome: Exchange | 'time_up'; elapsedMs: number }> {
     const { request_timeout_sec } = this.options.spec;
     const expiry = new AbortController();
     const clock = new WorkClock();
     clock.after(Math.min(agentMs, 1000 * request_timeout_sec), () => expiry.abort());
     const outcome = await this.exchange(request, AbortSignal.any([request.signal, expiry.signal]))
-      .catch((error: unknown): Attempt => {
+      .catch((error: unknown): Exchange | 'time_up' => {
         request.signal.throwIfAborted();
         if (error instanceof TrialError) throw error;
         if (!expiry.signal.aborted) return { transient: messageOf(error), silent: true };
         return agentMs <= 1000 * request_timeout_sec
-          ? { stop: 'agent_timeout' }
+          ? 'time_up'
           : { transient: `no reply in ${request_timeout_sec} s`, silent: true };
       })
       .finally(() => clock.stop());

@@ -1,5 +1,9 @@
+import { z } from 'zod';
 import type { Policy, PolicyAnswer, PolicyRequest } from './policy';
-import type { Recording } from './recording';
+
+/** The commands of each turn. */
+export const recordingSchema = z.object({ version: z.literal(1), turns: z.array(z.array(z.string())) });
+export type Recording = z.output<typeof recordingSchema>;
 
 /** Plays recorded commands as tool calls, whatever they print. Reaching the end is submitting. */
 export class ReplayPolicy implements Policy {

@@ -1,24 +1,20 @@
 import { randomUUID } from 'node:crypto';
 import { clip, messageOf, TrialError } from '../../core/errors';
 import type { TrialSpec } from '../../core/request';
-import type { StopReason } from '../../core/result';
 import type { Message, Reply, TurnTokens } from '../../core/trajectory';
-import type { ChatTokenizer } from '../tokens/chat-tokenizer';
-import { newRows } from '../tokens/routing';
-import { parseReply } from '../tokens/tool-calls';
-import {
-  EndpointPolicy,
-  jsonOrNull,
-  withFeasibleMinimum,
-  type Attempt,
-  type EndpointOptions,
-} from './endpoint';
+import { EndpointPolicy, withFeasibleMinimum, type EndpointOptions, type Exchange } from './endpoint';
 import type { Engine, Generation, GenerationRequest } from './engines/engine';
-import { withoutTrailingSlash } from './http';
+import { errorIn, jsonOrNull, withoutTrailingSlash } from './http';
+import { overflowIn } from './overflow';
 import type { PolicyAnswer, PolicyRequest } from './policy';
+import { ServedModel } from './served-model';
+import type { ChatTokenizer } from './tokens/chat-tokenizer';
+import { newRows } from './tokens/routing';
+import { parseReply } from './tokens/tool-calls';
 
 /** Engines default to a few dozen tokens, so a limit is always sent. */
 const DEFAULT_REPLY_TOKENS = 32_768;
+const [MOST_CHARACTERS_PER_TOKEN, LONG_CONTEXT] = [16, 2 ** 18];
 const STATED_CONTEXT = /(?:context length|model length|max_model_len)\D{0,20}(\d+)/i;
 
 export interface TokenPolicyParts {
@@ -46,17 +42,18 @@ function piecesOf({ ids, logprobs, versions }: Generation): TurnTokens['pieces']
 /** Sends token ids and gets token ids back. Each prompt is the one before, the ids that were sampled, and the template's own tokens for what followed. */
 export class TokenPolicy extends EndpointPolicy {
   protected readonly url: string;
-  private contextLength: number;
-  /** The earlier turns, then the one that is being sampled. An abort leaves that one with part of its tokens. */
-  private turns: TurnTokens[] = [];
+  private readonly served: ServedModel;
+  /** Of each call under way: the earlier turns, then the one that is being sampled. An abort leaves that one with part of its tokens. */
+  private readonly calls = new WeakMap<PolicyRequest, TurnTokens[]>();
 
   constructor(
     options: EndpointOptions,
     private readonly parts: TokenPolicyParts,
   ) {
     super(options);
-    this.url = withoutTrailingSlash(options.spec.base_url).replace(/\/v1$/, '') + parts.engine.path;
-    this.contextLength = options.spec.context_length ?? Infinity;
+    const root = withoutTrailingSlash(options.spec.base_url).replace(/\/v1$/, '');
+    this.url = root + parts.engine.path;
+    this.served = new ServedModel(root, parts.engine, options);
   }
 
   override reply(request: PolicyRequest): Promise<PolicyAnswer> {
@@ -66,10 +63,17 @@ export class TokenPolicy extends EndpointPolicy {
     const observations = messages.slice(
       messages.findLastIndex((message) => message.role === 'assistant') + 1,
     );
+    // Encoding blocks the worker, and a program may send far more than could ever fit.
+    const length = JSON.stringify(last?.tokens ? observations : [messages, tools]).length;
+    if (length > MOST_CHARACTERS_PER_TOKEN * (this.options.spec.context_length ?? LONG_CONTEXT))
+      return Promise.resolve({ refused: 'too_long' });
     const given = last?.tokens
       ? tokenizer.extension(sampledIn(last.tokens), last.message, observations)
       : tokenizer.prompt(messages, tools);
-    this.turns = [...replies.flatMap((reply) => reply.tokens ?? []), { given, pieces: [], routing: [] }];
+    this.calls.set(request, [
+      ...replies.flatMap((reply) => reply.tokens ?? []),
+      { given, pieces: [], routing: [] },
+    ]);
     if (tools && this.toolFormat === undefined)
       throw new TrialError(
         'task',
@@ -78,32 +82,35 @@ export class TokenPolicy extends EndpointPolicy {
     return super.reply(request);
   }
 
-  protected async exchange(request: PolicyRequest, signal: AbortSignal): Promise<Attempt> {
+  protected async exchange(request: PolicyRequest, signal: AbortSignal): Promise<Exchange> {
     const { spec } = this.options;
     const { engine, tokenizer } = this.parts;
-    const turn = this.turns.at(-1);
+    const turns = this.calls.get(request) ?? [];
+    const turn = turns.at(-1);
     if (!turn) throw new Error('exchange() was called outside reply()');
     const { max_tokens, max_completion_tokens, max_new_tokens, n_predict, ...sampling } = spec.sampling;
     const perReply =
       [max_tokens, max_completion_tokens, max_new_tokens, n_predict].find(
         (limit) => typeof limit === 'number',
       ) ?? DEFAULT_REPLY_TOKENS;
-    const ids = this.turns.flatMap((each) => [...each.given, ...sampledIn(each)]);
+    const ids = turns.flatMap((each) => [...each.given, ...sampledIn(each)]);
     const sampled = sampledIn(turn).length;
+    await this.served.beforeCall(signal);
+    const { contextLength, adapter } = this.served;
     // A reply that an abort interrupted has been sampled, and is a turn even if it cannot go on.
-    const outOfRoom = (stop: StopReason): Attempt =>
-      sampled > 0 ? { reply: this.finished(turn, 'length', request) } : { stop };
+    const outOfRoom = (refused: 'too_long' | 'over_budget'): Exchange =>
+      sampled > 0 ? { reply: this.finished(turn, ids.length - sampled, 'length', request) } : { refused };
 
     const { response_length = Infinity, max_seq_len = Infinity } = this.parts.limits;
     const budget = Math.min(
       perReply - sampled,
-      response_length + (this.turns[0]?.given.length ?? 0) - ids.length,
+      response_length + (turns[0]?.given.length ?? 0) - ids.length,
       max_seq_len - ids.length,
     );
-    const room = this.contextLength - ids.length - 1;
-    if (budget <= 0 || room <= 0) return outOfRoom(budget <= 0 ? 'response_length' : 'context_overflow');
+    const room = contextLength - ids.length - 1;
+    if (budget <= 0 || room <= 0) return outOfRoom(budget <= 0 ? 'over_budget' : 'too_long');
 
-    const heldRows = this.turns.flatMap((each) => each.routing).reduce((sum, { rows }) => sum + rows, 0);
+    const heldRows = turns.flatMap((each) => each.routing).reduce((sum, { rows }) => sum + rows, 0);
     const maxTokens = Math.min(budget, room);
     const asked: GenerationRequest = {
       spec,
@@ -113,20 +120,28 @@ export class TokenPolicy extends EndpointPolicy {
       stopIds: tokenizer.stopIds,
       requestId: randomUUID(),
       heldRows,
+      adapter,
     };
     const answer = await this.post(engine.body(asked), signal);
-    if (answer.status >= 300) {
-      const outcome = this.failure(answer);
-      if (!('stop' in outcome)) return outcome;
+    const refusal = errorIn(answer);
+    if (refusal) {
+      if (this.served.noteRefusal(adapter, refusal.text)) return this.exchange(request, signal);
+      const words = await overflowIn(refusal, request.messages, async () => {
+        // Only the number of tokens matters, so the last one, which is the template's, stands in for all.
+        const blank = { ...asked, ids: ids.map(() => ids.at(-1) ?? 0), requestId: randomUUID() };
+        return errorIn(await this.post(engine.body(blank), signal));
+      });
+      if (words === undefined) return this.failure(refusal);
       // With speculative decoding SGLang counts a few tokens of its own as input.
-      const counted = Number(/(\d+) tokens from the input messages/.exec(answer.text)?.[1] ?? ids.length);
-      const stated = Number(STATED_CONTEXT.exec(answer.text)?.[1]) - Math.max(counted - ids.length, 0);
-      if (!(stated < this.contextLength)) return outOfRoom(outcome.stop);
+      const counted = Number(/(\d+) tokens from the input messages/.exec(words)?.[1] ?? ids.length);
+      const stated = Number(STATED_CONTEXT.exec(words)?.[1]) - Math.max(counted - ids.length, 0);
+      if (!(stated < contextLength)) return outOfRoom('too_long');
       // The prompt may fit where the prompt and our limit did not.
-      this.contextLength = stated;
+      this.served.noteLength(stated);
       return this.exchange(request, signal);
     }
 
+    this.served.noteAccepted();
     let generation: Generation;
     try {
       generation = engine.read(jsonOrNull(answer.text), asked);
@@ -138,14 +153,19 @@ export class TokenPolicy extends EndpointPolicy {
     }
     if (generation.ids.length === 0 && generation.finish !== 'abort')
       return generation.finish === 'length'
-        ? outOfRoom('context_overflow')
+        ? outOfRoom('too_long')
         : { transient: 'a generation without tokens' };
+    // Such tokens would earn a reward and could not be trained on.
+    if (generation.ids.length > 0 && generation.logprobs.every((logprob) => logprob === null))
+      return { transient: 'a generation without any logprob' };
     await this.keep(turn, generation, asked);
     // The engine may be stopped just after the token that ends the reply.
     const hasEnded = tokenizer.stopIds.includes(generation.ids.at(-1) ?? -1);
     if (generation.finish === 'abort' && !hasEnded)
       return { transient: 'an aborted generation', aborted: true, progressed: generation.ids.length > 0 };
-    return { reply: this.finished(turn, hasEnded ? 'stop' : generation.finish, request) };
+    return {
+      reply: this.finished(turn, ids.length - sampled, hasEnded ? 'stop' : generation.finish, request),
+    };
   }
 
   private get toolFormat(): ChatTokenizer['toolFormat'] {
@@ -166,7 +186,7 @@ export class TokenPolicy extends EndpointPolicy {
       )
         throw new TrialError(
           'policy_server',
-          `${this.url} sent no routed experts. Start it with --enable-return-routed-experts, or leave out policy.routed_experts.`,
+          `${this.url} sent no routed experts. Start the engine with --enable-return-routed-experts, and call it directly: sglang-router and vllm-router drop this request from /generate. Or leave out policy.routed_experts.`,
         );
       if (generation.routing) {
         const wanted = ids.length + generation.ids.length - 1;
@@ -180,18 +200,23 @@ export class TokenPolicy extends EndpointPolicy {
   }
 
   /** The text is decoded only to find the actions in it. It is never encoded again. */
-  private finished(turn: TurnTokens, finish_reason: string, { tools, turn: number }: PolicyRequest): Reply {
+  private finished(
+    turn: TurnTokens,
+    promptLength: number,
+    finish_reason: string,
+    { tools, turn: number }: PolicyRequest,
+  ): Reply {
     const sampled = sampledIn(turn);
     const text = this.parts.tokenizer.decode(sampled);
     const message: Message =
       tools && this.toolFormat
         ? parseReply(text, this.toolFormat, tools, number)
         : { role: 'assistant', content: text };
-    const total = this.turns.reduce((sum, each) => sum + each.given.length + sampledIn(each).length, 0);
     return {
       message,
       finish_reason,
-      usage: { prompt_tokens: total - sampled.length, completion_tokens: sampled.length },
+      ...(finish_reason === 'length' && { cut_off: true }),
+      usage: { prompt_tokens: promptLength, completion_tokens: sampled.length },
       tokens: turn,
     };
   }

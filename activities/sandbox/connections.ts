@@ -1,7 +1,7 @@
 import { RunnerSandbox, type Backend } from './runner-sandbox';
-import { SandboxLostError } from './sandbox';
+import { SandboxBrokenError, SandboxLostError } from './sandbox';
 
-/** Keeps a sandbox's runners attached from one step of its trial to the next. */
+/** Keeps a sandbox's runners attached from one phase of its trial to the next. */
 export class Connections {
   private readonly sandboxes = new Map<string, RunnerSandbox>();
 
@@ -11,6 +11,8 @@ export class Connections {
       await known?.assertAlive();
       if (known) return known;
     } catch (error) {
+      // It still has what it saw of its host, and says again that it is broken when it is used.
+      if (known && error instanceof SandboxBrokenError) return known;
       if (!(error instanceof SandboxLostError)) throw error;
       // The name may belong to a new sandbox by now.
       this.close(name);

@@ -1,7 +1,7 @@
 /** For the back ends that keep each sandbox in a folder of its name. */
 import { join } from 'node:path';
-import { listDir } from '../files';
-import { runProgram } from '../programs';
+import { listDir } from '../../system/files';
+import { runProgram } from '../../system/programs';
 import type { SandboxRef } from './sandbox';
 import { bundledScript, sh } from './shell';
 

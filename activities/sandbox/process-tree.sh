@@ -9,7 +9,7 @@ else
   nap() { sleep "$1"; }
 fi
 
-# Sets `proc` to (state, parent, process group) of process $1.
+# Sets `proc` to the fields of process $1: its state, parent and process group, and at 19 its start.
 read_proc() {
   local line=
   read -r -d '' line <"/proc/$1/stat"
@@ -36,10 +36,13 @@ has_mark() {
   return 1
 } 2>/dev/null
 
-# Kills process group $2, every process with the mark $1, and all their descendants.
+# Kills process group $2, every process with the mark $1, the processes named after those, and all their descendants.
 # The mark finds daemons that left the group. Each is stopped first, so that none can fork out of reach.
+# Sets `spared` to those that this user may not kill.
 kill_tree() {
   local mark=$1 group=${2-} doomed=() proc path pid round found=1
+  spared=()
+  for pid in "${@:3}"; do kill -STOP "$pid" && doomed[pid]=$pid; done
   [[ $group ]] && kill -STOP -- "-$group"
   for ((round = 0; found && round < 20; round++)); do
     found=0
@@ -47,7 +50,7 @@ kill_tree() {
       pid=${path#/proc/}
       [[ -z ${doomed[pid]-} ]] && read_proc "$pid" || continue
       if [[ ${proc[2]} == "$group" || ${doomed[proc[1]]-} || ${doomed[proc[2]]-} ]] || has_mark "$pid" "$mark"; then
-        kill -STOP "$pid"
+        kill -STOP "$pid" || spared+=("$pid")
         doomed[pid]=$pid found=1
       fi
     done

@@ -5,7 +5,7 @@ import { LocalProvider } from './local/provider';
 import { canonicalSandbox } from './names';
 import { apptainer } from './overlay/apptainer';
 import { bubblewrap } from './overlay/bubblewrap';
-import { OverlayProvider } from './overlay/provider';
+import { OverlayProvider } from './rootfs/provider';
 import type { SandboxProvider } from './sandbox';
 import { SwerexProvider } from './swerex/provider';
 

@@ -1,8 +1,9 @@
 import { randomUUID } from 'node:crypto';
 import { setTimeout as sleep } from 'node:timers/promises';
-import { HOUSEKEEPING_TIMEOUT_MS } from '../../core/deadlines';
-import { messageOf } from '../../core/errors';
-import { untilAborted } from '../shared-work';
+import { HOUSEKEEPING_MS } from '../../core/deadlines';
+import { clip, TrialError } from '../../core/errors';
+import { untilAborted } from '../../system/shared-work';
+import type { Network } from '../task/environment';
 import { commandMark } from './marks';
 import { capOutput, MAX_OUTPUT_BYTES } from './output';
 import {
@@ -22,6 +23,7 @@ import {
   type Sidecars,
 } from './sandbox';
 import { sh } from './shell';
+import { Vitals, type Outside } from './vitals';
 
 /** What a kind of sandbox must supply. RunnerSandbox does the rest. */
 export interface Backend {
@@ -31,7 +33,8 @@ export interface Backend {
   defaultUser?: string | undefined;
   /** Whether /sys/fs/cgroup describes the sandbox rather than the host. */
   ownCgroup: boolean;
-  /** Starts RUNNER_ARGV in the sandbox. */
+  outside: Outside;
+  /** Starts RUNNER_ARGV in the sandbox. Here and in `upload`, a RunnerGoneError is the sandbox's refusal, and any other error the host's. */
   connect(user: string | undefined): Promise<Channel>;
   /** Throws SandboxLostError or SandboxBrokenError if the sandbox cannot run commands, and says why. */
   diagnose(): Promise<void>;
@@ -39,7 +42,9 @@ export interface Backend {
   diskUsage(): Promise<number | undefined>;
   /** For the features `compose` and `network-switch`. */
   sidecars?: Sidecars;
-  setNetwork?(online: boolean): Promise<void>;
+  setNetwork?(network: Network): Promise<void>;
+  /** For `network-allowlist`. Throws SandboxLostError if what enforces one has ended. */
+  assertGated?(): Promise<unknown>;
 }
 
 /** Linux allows 128 KiB for one argument. A longer command travels as a file. */
@@ -50,23 +55,40 @@ const ANSWER_GRACE_MS = 20_000;
 const CHECKUP_MS = { first: 1000, max: 5000 };
 const RECONNECT_DELAYS_MS = [0, 100, 400, 1500];
 
+/** See `execute` in runner.sh. The first release's records lack the last field. */
+const OUTCOME = /^\d{1,3} [01] [01] \d{1,9} [a-z]{6}( [01])?$/;
+
 const CLOSED = new RunnerGoneError('the connection was closed');
 
 /** The number that `split` means by a suffix such as "aaaabc". */
 const pieceNumber = (suffix: string): number =>
   Buffer.from(suffix).reduce((number, letter) => number * 26 + letter - 97, 0);
 
+/** A megabyte a second is slower than any sandbox that works. */
+const transferMs = (bytes: number): number =>
+  Math.min(HOUSEKEEPING_MS.brief + bytes / 1000, HOUSEKEEPING_MS.bulk);
+
 export class RunnerSandbox implements Sandbox {
   readonly paths: SandboxPaths;
   readonly admin: string | undefined;
   readonly sidecars: Sidecars | undefined;
   private readonly runners = new Map<Runner, { user: string | undefined; busy: boolean }>();
+  private readonly vitals: Vitals;
   private disconnected = false;
+  /** When the last command that ran to its end began. */
+  private workedAt = 0;
 
   constructor(private readonly backend: Backend) {
     this.paths = backend.paths;
     this.admin = backend.admin;
     this.sidecars = backend.sidecars;
+    this.vitals = new Vitals(backend.outside);
+  }
+
+  readonly isStalled = (): boolean => this.vitals.isStalled();
+
+  hostTroubles(since?: number, shortSince = since ?? 0): string[] {
+    return this.vitals.troubles(since ?? this.workedAt, shortSince);
   }
 
   /** Makes the folders that every sandbox has. */
@@ -76,11 +98,16 @@ export class RunnerSandbox implements Sandbox {
       'prepare',
       logs,
       ...['agent', 'verifier', 'artifacts'].map((name) => `${logs}/${name}`),
-    ]);
+    ]).catch((error: unknown) => {
+      // Otherwise it would pass for a fault of the image.
+      const host = error instanceof SandboxBrokenError ? this.hostTroubles() : [];
+      throw host.length > 0 ? new Error(`Cannot prepare the sandbox: ${host.join('; ')}`) : error;
+    });
   }
 
   async run(command: Command): Promise<CommandResult> {
     const { id, user, timeoutMs, signal } = command;
+    const startedAt = Date.now();
     let script = Buffer.from(command.script);
     if (script.includes(0)) script = Buffer.from(script.filter((byte) => byte !== 0));
     if (script.length > MAX_INLINE_BYTES) {
@@ -103,7 +130,17 @@ export class RunnerSandbox implements Sandbox {
       { maxReplyBytes: 4 * PIECE_BYTES, timeoutMs: timeoutMs + ANSWER_GRACE_MS, signal },
     );
 
-    const [code, timedOut, outOfMemory, hundredths, secondPiece = ''] = details;
+    const [code, timedOut, outOfMemory, hundredths, secondPiece = '', homeless] = details;
+    if (this.vitals.wasShort(startedAt, outOfMemory === '1'))
+      throw new SandboxBrokenError('a command ran short of disk or memory', true);
+    if (!OUTCOME.test(details.join(' '))) throw new SandboxBrokenError("a command's record is garbled", true);
+    if (timedOut === '1' && user !== this.admin) {
+      const age = Math.max(Number(hundredths), Math.ceil((Date.now() - startedAt) / 10)) + 10;
+      await this.request(this.admin, ['reap', id, commandMark(this.paths.state, id), String(age)], {
+        signal,
+      });
+    }
+    this.workedAt = startedAt;
     const maxBytes = Math.min(command.maxOutputBytes ?? MAX_OUTPUT_BYTES, MAX_OUTPUT_BYTES);
     return {
       ...capOutput(body, (pieceNumber(secondPiece) - 1) * PIECE_BYTES, maxBytes),
@@ -111,7 +148,12 @@ export class RunnerSandbox implements Sandbox {
       timedOut: timedOut === '1',
       outOfMemory: outOfMemory === '1',
       durationMs: Number(hundredths) * 10,
+      ...(homeless === '1' && { lacksCwd: true }),
     };
+  }
+
+  async stop(id: string): Promise<void> {
+    await this.request(this.admin, ['stop', id, commandMark(this.paths.state, id)]);
   }
 
   async attach(script: string, user: string | undefined): Promise<Channel> {
@@ -121,14 +163,15 @@ export class RunnerSandbox implements Sandbox {
     return channel;
   }
 
-  async setNetwork(online: boolean): Promise<void> {
+  async setNetwork(network: Network): Promise<void> {
     if (!this.backend.setNetwork) throw new Error('This kind of sandbox cannot change its network');
-    await this.backend.setNetwork(online);
+    await this.backend.setNetwork(network);
   }
 
   async readFile(path: string, maxBytes: number): Promise<Buffer | null> {
     const { status, body } = await this.request(this.admin, ['read', path, String(maxBytes)], {
       maxReplyBytes: maxBytes,
+      timeoutMs: transferMs(maxBytes),
     });
     return status === 'done' ? body : null;
   }
@@ -142,7 +185,9 @@ export class RunnerSandbox implements Sandbox {
       await this.backend.upload(hostDir, path);
     } catch (error) {
       await this.backend.diagnose();
-      throw error;
+      throw error instanceof RunnerGoneError
+        ? new SandboxBrokenError(`it takes no files (${error.message})`, false)
+        : error;
     }
   }
 
@@ -151,8 +196,18 @@ export class RunnerSandbox implements Sandbox {
     if ([...this.runners.keys()].every((runner) => runner.closed)) await this.backend.diagnose();
   }
 
-  diskUsage(): Promise<number | undefined> {
-    return this.backend.diskUsage();
+  async assertIntact(): Promise<void> {
+    await this.sidecars?.assertIntact();
+    await this.backend.assertGated?.();
+  }
+
+  async diskUsage(): Promise<number | undefined> {
+    const named = await this.backend.diskUsage();
+    return named === undefined ? undefined : named + (await this.vitals.unlinkedBytes());
+  }
+
+  hostFreeBytes(): number {
+    return this.vitals.freeBytes();
   }
 
   /** Drops the connections for good. Commands that are running go on. */
@@ -162,7 +217,10 @@ export class RunnerSandbox implements Sandbox {
   }
 
   private async write(user: string | undefined, path: string, payload: Buffer): Promise<void> {
-    await this.request(user, ['write', path, String(payload.length)], { payload });
+    await this.request(user, ['write', path, String(payload.length)], {
+      payload,
+      timeoutMs: transferMs(payload.length),
+    });
   }
 
   /** Every request is safe to send again, so a lost runner is replaced and asked once more. */
@@ -171,13 +229,15 @@ export class RunnerSandbox implements Sandbox {
     fields: (string | Buffer)[],
     options: Partial<RequestOptions> = {},
   ): Promise<RunnerReply> {
-    let failure = CLOSED;
+    let failure: unknown = CLOSED;
+    let silences = 0;
     for (const delayMs of RECONNECT_DELAYS_MS) {
       if (delayMs > 0) await sleep(delayMs, undefined, { signal: options.signal });
       if (this.disconnected) throw failure;
       try {
         const reply = await this.send(user, fields, options);
-        if (reply.status === 'error') throw new Error(`The sandbox ${reply.details.join(' ')}`);
+        if (reply.status === 'error')
+          throw new SandboxBrokenError(`the runner ${clip(reply.details.join(' '), 500)}`, true);
         if (reply.status === 'orphaned')
           throw new SandboxBrokenError("a command killed trialflow's runner", true);
         if (reply.status === 'wiped')
@@ -190,19 +250,22 @@ export class RunnerSandbox implements Sandbox {
         options.signal?.throwIfAborted();
         // From the inside, a sandbox that is being removed looks just like a broken one.
         await this.backend.diagnose();
-        // A silent runner is replaced once: the next one can tell whether a command stopped it.
-        if (!(error instanceof RunnerGoneError) || (error.silent && failure.silent)) throw error;
+        if (error instanceof TrialError || error instanceof RangeError) throw error;
         failure = error;
+        // A silent runner is replaced once: the next one can tell whether a command stopped it.
+        if (error instanceof RunnerGoneError && error.silent && ++silences > 1) break;
+        await this.waitOutStall(options.signal);
       }
     }
-    // The sandbox has stayed up through every try, so it is its own files that keep a runner from starting.
-    if (
-      /not found|no such file or directory|permission denied|unable to find user|shared libraries/i.test(
-        failure.message,
-      )
-    )
-      throw new SandboxBrokenError(`it lacks bash, coreutils or the task's user (${failure.message})`, false);
-    throw failure;
+    if (!(failure instanceof RunnerGoneError) || this.disconnected) throw failure;
+    throw new SandboxBrokenError(`no runner works in it (${failure.message})`, false);
+  }
+
+  private async waitOutStall(signal: AbortSignal | undefined): Promise<void> {
+    while (!this.disconnected && this.isStalled()) {
+      this.vitals.assertNotAbandoned();
+      await sleep(RECONNECT_DELAYS_MS[1], undefined, { signal });
+    }
   }
 
   private async send(
@@ -212,7 +275,10 @@ export class RunnerSandbox implements Sandbox {
   ): Promise<RunnerReply> {
     for (const runner of this.runners.keys()) if (runner.closed) this.runners.delete(runner);
     const idle = [...this.runners].find(([, state]) => state.user === user && !state.busy);
-    const [runner, state] = idle ?? [await this.connect(user), { user, busy: true }];
+    const [runner, state] = idle ?? [
+      new Runner(await this.backend.connect(user), this.isStalled),
+      { user, busy: true },
+    ];
     state.busy = true;
     // Most requests are answered long before, and aborting a wait costs more than clearing a timer.
     let answered: AbortController | undefined;
@@ -228,7 +294,7 @@ export class RunnerSandbox implements Sandbox {
       }
       const reply = await runner.request(fields, {
         maxReplyBytes: 0,
-        timeoutMs: HOUSEKEEPING_TIMEOUT_MS,
+        timeoutMs: HOUSEKEEPING_MS.brief,
         ...options,
       });
       // It may have outlived its sandbox, and would pass for a sign of life.
@@ -241,23 +307,14 @@ export class RunnerSandbox implements Sandbox {
     }
   }
 
-  private async connect(user: string | undefined): Promise<Runner> {
-    try {
-      return new Runner(await this.backend.connect(user));
-    } catch (error) {
-      if (error instanceof SandboxBrokenError) throw error;
-      // An engine refuses to start processes in a dying sandbox some time before it reports the death.
-      throw new RunnerGoneError(messageOf(error));
-    }
-  }
-
   /** In a fork storm the runner is stuck and cannot say so. Only a look from outside finds that. */
   private async watch(runner: Runner, signal: AbortSignal): Promise<void> {
     for (let waitMs = 2 * CHECKUP_MS.first; !signal.aborted; waitMs = Math.min(2 * waitMs, CHECKUP_MS.max)) {
       try {
+        this.vitals.assertNotAbandoned();
         await untilAborted(this.backend.diagnose(), signal);
       } catch (error) {
-        if (error instanceof SandboxBrokenError) return runner.close(error);
+        if (error instanceof TrialError) return runner.close(error);
       }
       await sleep(waitMs, undefined, { signal }).catch(() => undefined);
     }

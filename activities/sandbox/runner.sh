@@ -5,6 +5,7 @@
 # since bash reads up to a delimiter one byte at a time. A reply is any bytes, then a line
 # "<boundary> <status> <details>". A command is recorded under its id in $state:
 #   ID.owner   the runner that started it      ID.out.*   its output, in pieces      ID.done   its outcome
+# The file `ready` holds the version of these records. An empty one is version 1.
 # The runner outlives its connection until the command is recorded, so another runner can hand over the outcome.
 
 # Saved for the commands, since a variable of this script may have the name of one of the task's.
@@ -13,6 +14,7 @@ LC_ALL=C
 shopt -s nullglob
 # Commands get the defaults back, so `pkill bash` ends only the command.
 trap '' TERM INT HUP
+trap : USR2
 
 reply() { printf '\n%s %s\n' "$boundary" "$*"; }
 
@@ -41,12 +43,24 @@ read_oom_kills() {
   done
 }
 
+# Sets `now`, and `stood` to the time for which the sandbox has stood still. A freeze must time nothing out.
+note_standstill() {
+  read_clock
+  # In one step, since a trap may call this while it runs.
+  ((stood += now - noted < 100 ? 0 : now - noted, noted = now, stood == 0)) || echo "$stood" >"$step.stood"
+  return 0
+}
+
 # Ends with status 3 once it has killed the command. Until it begins to, USR1 dismisses it.
 watch_command() {
-  local pieces
-  while nap 0.05 && read_clock && ((now - started < limit)) && is_running "$$"; do prune; done
+  local pieces spared
+  trap 'note_standstill; exit 0' USR1
+  while nap 0.05 && note_standstill && ((now - started - stood < limit)) && is_running "$$"; do prune; done
   trap '' USR1
   kill_tree "TRIALFLOW_COMMAND=$mark" "$pid"
+  # What became root through su or sudo is left to `op_reap`, and the runner must not wait for it.
+  ((${#spared[@]} == 0)) || echo "${spared[*]}" >"$step.spared"
+  [[ " ${spared[*]} " != *" $pid "* ]] || kill -USR2 "$$"
   return 3
 }
 
@@ -61,7 +75,12 @@ become_command() {
     eval "$inherited"
   } 2>/dev/null
   cd -- "$1" || exit 1
-  export "${@:3}"
+  export "${@:3}" 2>/dev/null
+  # With these, bash may print something as it starts. That is no part of the command's output.
+  if [[ ${BASH_ENV-}${LD_PRELOAD-} || ($LC_ALL && $LC_ALL != C) || -s /etc/ld.so.preload ]]; then
+    export TRIALFLOW_SCRIPT=$2
+    exec -a bash "$BASH" -c 'set +xv; exec >&88 2>&88 88>&-; export -n TRIALFLOW_SCRIPT; eval -- "$TRIALFLOW_SCRIPT"' 88>&1 >/dev/null 2>&1
+  fi
   exec -a bash "$BASH" -c -- "$2"
 }
 
@@ -88,14 +107,15 @@ await_command() {
   do nap 0.02; done
   kill -USR1 "$watcher"
   wait "$watcher"
-  timed_out=$(($? == 3))
+  timed_out=$(($? == 3 || $? == 128 + 12))
 }
 
 execute() {
-  local started pid sink code timed_out=0 oom_before pieces=()
+  local started noted pid sink code timed_out=0 oom_before pieces=() stood=0 homeless=0
+  [[ -d $1 && -x $1 ]] || homeless=1
   read_oom_kills
   read_clock
-  started=$now oom_before=$oom_kills
+  started=$now noted=$now oom_before=$oom_kills
   start_sink
   set -m
   become_command "$@" </dev/null >&8 2>&8 6<&- 8>&- 9<&- &
@@ -107,15 +127,19 @@ execute() {
     wait "$pid"
     code=$?
     [[ ! -e $step.out.aaaaad ]] || prune
+    note_standstill
   else
+    note_standstill
     await_command
     drain || discard_rest
     prune
+    [[ ! -f $step.stood ]] || read -r -n 12 stood <"$step.stood"
+    [[ $stood =~ ^[1-9][0-9]*$ ]] || stood=0
+    read_clock
   fi
-  read_clock
   read_oom_kills
   pieces+=(.aaaaab .aaaaab)
-  echo "$code $timed_out $((oom_kills > oom_before)) $((now - started)) ${pieces[1]##*.}" >"$step.done"
+  echo "$code $timed_out $((oom_kills > oom_before)) $((now - started - stood)) ${pieces[1]##*.} $homeless" >"$step.done"
 } 2>/dev/null
 
 # Waits for a command that another runner started, for as long as that runner works.
@@ -154,7 +178,7 @@ send_output() {
 }
 
 op_run() {
-  local step=$state/$1 mark=$2 limit=$3 outcome
+  local step=$state/$1 mark=$2 limit=$3 outcome piece
   shift 3
   if [[ -e $state/ready ]]; then
     if claim "$step.owner"; then execute "$@"; else await_owner; fi
@@ -162,17 +186,43 @@ op_run() {
   if [[ ! -e $state/ready ]]; then
     reply wiped
   elif { read -r outcome <"$step.done"; } 2>/dev/null; then
-    if send_output "${outcome##* }"; then reply done "$outcome"; else reply wiped; fi
+    piece=${outcome#* * * * }
+    if send_output "${piece%% *}"; then reply done "$outcome"; else reply wiped; fi
   elif [[ -s $step.owner && ! -e $step.done ]]; then
     reply orphaned
   else
-    reply error "cannot write to $state; is the disk full?"
+    reply error "cannot keep its records in $state"
   fi
 }
 
+# As root, kills what a command that timed out has left. The command's user wrote the list,
+# so only processes of the last $3 hundredths of a second count.
+op_reap() {
+  local listed=() young=() pid proc spared
+  read_clock
+  [[ ! -f $state/$1.spared ]] || read -r -a listed <"$state/$1.spared"
+  for pid in "${listed[@]}"; do
+    [[ $pid =~ ^[1-9][0-9]*$ ]] && read_proc "$pid" && ((pid != $$ && proc[19] >= now - $3)) && young+=("$pid")
+  done
+  kill_tree "TRIALFLOW_COMMAND=$2" '' "${young[@]}"
+  reply done
+} 2>/dev/null
+
+# Kills command $1, which has the mark $2, and its descendants. Those that have become daemons are left.
+op_stop() {
+  local owner path proc spared
+  if [[ ! -s $state/$1.done ]] && read -r owner <"$state/$1.owner"; then
+    for path in /proc/[0-9]*; do
+      read_proc "${path#/proc/}" && [[ ${proc[1]} == "$owner" && ${proc[2]} == "${path#/proc/}" ]] &&
+        has_mark "${proc[2]}" "TRIALFLOW_COMMAND=$2" && kill_tree TRIALFLOW_COMMAND=none "${proc[2]}"
+    done
+  fi
+  reply done
+} 2>/dev/null
+
 # Makes the state folder, then folders that every user may write to.
 op_prepare() {
-  if mkdir -p -- "$state" "$@" && chmod 777 "$state" "$@" && chmod +t "$state" && : >>"$state/ready"; then
+  if mkdir -p -- "$state" "$@" && chmod 777 "$state" "$@" && chmod +t "$state" && echo 1 >"$state/ready"; then
     reply done
   else
     reply error "cannot create $state $*"
@@ -204,12 +254,16 @@ op_write() {
 }
 
 serve() {
-  local boundary=$1 state=$2 own_cgroup=$3 count field fields tool cat exactly=-N
+  local boundary=$1 state=$2 own_cgroup=$3 count field fields tool cat exactly=-N version=
   ((BASH_VERSINFO[0] * 10 + BASH_VERSINFO[1] >= 41)) || exactly=-n
   ulimit -x "$4" 2>/dev/null
+  # An image's PATH may begin in the workspace. Commands get it back.
+  [[ $state != /.trialflow ]] || PATH=/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin:$PATH
   for tool in cat chmod head dd mkdir rm wc; do
     hash "$tool" 2>/dev/null || { reply error "$tool: command not found" && exit 127; }
   done
+  { [[ ! -f $state/ready ]] || read -r -n 9 version <"$state/ready"; } 2>/dev/null
+  [[ $version != [2-9] ]] || { reply error "has records of format version $version. Upgrade trialflow" && exit 1; }
   hash split 2>/dev/null
   cat=$(hash -t cat)
   reply done

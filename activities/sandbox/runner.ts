@@ -1,6 +1,6 @@
 import { randomBytes } from 'node:crypto';
 import type { Readable, Writable } from 'node:stream';
-import { WorkClock } from '../work-clock';
+import { WorkClock } from '../../system/work-clock';
 import { sandboxMark } from './marks';
 import { bundledScript, sh } from './shell';
 
@@ -59,7 +59,11 @@ export class Runner {
   private pending?: { maxBytes: number; resolve(reply: RunnerReply): void; reject(error: unknown): void };
   closed = false;
 
-  constructor(private readonly channel: Channel) {
+  constructor(
+    private readonly channel: Channel,
+    /** No time limit runs meanwhile. */
+    private readonly isStalled?: () => boolean,
+  ) {
     channel.stdout.on('data', (chunk: Buffer) => this.receive(chunk));
     channel.stderr.on(
       'data',
@@ -107,7 +111,7 @@ export class Runner {
     if (this.closed) throw new RunnerGoneError('the runner exited');
     const abort = (): void => this.close(signal?.reason);
     signal?.addEventListener('abort', abort);
-    const clock = new WorkClock();
+    const clock = new WorkClock(this.isStalled);
     clock.after(timeoutMs, () => this.close(new RunnerGoneError('the sandbox does not answer', true)));
     try {
       return await new Promise<RunnerReply>((resolve, reject) => {

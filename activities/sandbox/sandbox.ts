@@ -1,6 +1,8 @@
 import type { Readable } from 'node:stream';
 import { TrialError } from '../../core/errors';
+import type { Network } from '../task/environment';
 import type { Feature } from '../task/features';
+import type { Consent } from '../task/host-env';
 import type { Task } from '../task/task';
 import type { Gaps } from './gaps';
 import type { Channel } from './runner';
@@ -31,7 +33,10 @@ export interface CommandResult {
   returncode: number;
   timedOut: boolean;
   outOfMemory: boolean;
+  /** Without the time for which the sandbox stood still. */
   durationMs: number;
+  /** The command did not start, because its user cannot enter `cwd`. */
+  lacksCwd?: boolean;
 }
 
 /** Absolute paths inside a sandbox. */
@@ -63,10 +68,12 @@ export interface Sandbox {
   readonly admin: string | undefined;
   readonly sidecars: Sidecars | undefined;
   run(command: Command): Promise<CommandResult>;
+  /** Kills a running command and its descendants. A daemon that has left them lives on. */
+  stop(id: string): Promise<void>;
   /** Becomes a program whose input and output are the caller's. `script` is one line of bash that ends with an `exec`. */
   attach(script: string, user: string | undefined): Promise<Channel>;
   /** Only for a task whose environment `switchesNetwork`. Safe to repeat. */
-  setNetwork(online: boolean): Promise<void>;
+  setNetwork(network: Network): Promise<void>;
   /** Up to `maxBytes` of a regular file, or null if there is none. */
   readFile(path: string, maxBytes: number): Promise<Buffer | null>;
   /** The folder must exist. */
@@ -75,8 +82,19 @@ export interface Sandbox {
   upload(hostDir: string, path: string): Promise<void>;
   /** Throws if the sandbox is gone. Cheap enough for every turn. */
   assertAlive(): Promise<void>;
+  /** Throws SandboxLostError if what serves it from outside was stopped: a sidecar, or the gate of its network. */
+  assertIntact(): Promise<void>;
+  /** Whether the sandbox is frozen from outside, or its engine does not answer. A clock should stand still meanwhile. */
+  isStalled: () => boolean;
+  /**
+   * What was wrong with the host at any time `since`, as measured outside the sandbox. Empty if it was well.
+   * By default a stall counts from the start of the last command that ended, and a lack of disk or memory from the beginning.
+   */
+  hostTroubles(since?: number, shortSince?: number): string[];
   /** Bytes written since the sandbox was created, where the back end can tell. */
   diskUsage(): Promise<number | undefined>;
+  /** What is free on the disk that holds it, or Infinity if that is out of sight. It costs almost nothing. */
+  hostFreeBytes(): number;
 }
 
 export interface SandboxRef {
@@ -85,12 +103,20 @@ export interface SandboxRef {
   role: string;
 }
 
+export interface Mount {
+  source: string;
+  /** Directly under the root. */
+  target: string;
+}
+
 export interface SandboxSpec extends SandboxRef {
   task: Task;
   /** For every command, with templates resolved. */
   env: Record<string, string>;
-  /** What the operator lets a Compose file have: its keys that reach the host, and the host's variables. Default: nothing. */
-  consent?: { compose: string[]; variables: Record<string, string> };
+  /** Folders of the host to show read-only. A sandbox that shares the host's files has them where they are. */
+  mounts?: Mount[];
+  /** Default: nothing. */
+  consent?: Consent;
   /** The sandbox ends itself at this time, in case no worker returns. */
   expiresAt: number;
 }
@@ -114,10 +140,17 @@ export interface SandboxProvider {
   destroy(ref: SandboxRef): Promise<void>;
   /** Where the sandboxes' files are, if that is on this machine and outside the data directory. */
   storagePath(): Promise<string | undefined>;
-  /** Removes the images that this host built and has not used since `unusedSince`. */
-  prune(unusedSince: number): Promise<void>;
+  /** Removes the images that this host built and has not used since `unusedSince`. Gives how many. */
+  prune(unusedSince: number): Promise<number>;
   /** Drops connections. Sandboxes and their commands go on. */
   close(): void;
+}
+
+/** The task's image cannot be built or pulled, and trying again now would not help. It is a `sandbox` error if the host lacks a login. */
+export class BuildError extends TrialError {
+  constructor(message: string, kind: 'task' | 'sandbox' = 'task') {
+    super(kind, message);
+  }
 }
 
 /** The sandbox went away through no doing of what ran in it. */
@@ -127,12 +160,14 @@ export class SandboxLostError extends TrialError {
   }
 }
 
-/** Something that ran in the sandbox broke it. Steps that run the policy's work score this; for others it is a fault. */
+/** trialflow's runner or housekeeping failed in a sandbox that nobody outside has stopped. Whose doing that is, `blame` decides. */
 export class SandboxBrokenError extends TrialError {
   constructor(
     readonly detail: string,
-    /** Whether commands can still run. */
+    /** Whether commands may still run. */
     readonly usable: boolean,
+    /** Set if the sandbox passed a limit of its own, such as on "memory". */
+    readonly ownLimit?: string,
   ) {
     super('sandbox', `The sandbox broke: ${detail}`);
   }

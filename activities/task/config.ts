@@ -26,7 +26,20 @@ const env = z
   .default({});
 const networkMode = z.enum(['public', 'no-network', 'allowlist']).optional();
 const list = <S extends z.ZodType>(item: S) => z.array(item).default([]);
-const network = { network_mode: networkMode, allowed_hosts: list(z.string()) };
+const LABEL = '[a-z0-9]([a-z0-9-]{0,61}[a-z0-9])?';
+const addresses = z.union([z.ipv4(), z.ipv6(), z.cidrv4(), z.cidrv6()]);
+const isAddress = (entry: string): boolean => addresses.safeParse(entry).success;
+const isName = (name: string): boolean =>
+  new RegExp(`^(${LABEL}\\.)*${LABEL}$`).test(name) && !isAddress(name);
+const allowedHost = z
+  .string()
+  .max(300)
+  .transform((entry) => entry.trim().toLowerCase().replace(/\.+$/, ''))
+  .refine(
+    (entry) => isAddress(entry) || isName(entry.replace(/^\*\./, '')),
+    'must be a name such as "pypi.org" or "*.pypi.org", an IP address or a CIDR range, with no scheme, port or path',
+  );
+const network = { network_mode: networkMode, allowed_hosts: list(allowedHost) };
 const text = z
   .string()
   .min(1)
@@ -201,7 +214,8 @@ export function unsupportedFields(config: TaskConfig): string[] {
   return tables.flatMap(([name, { os, tpu, network_mode, allowed_hosts = [] }]) => [
     ...(os === 'windows' ? [`${name}.os = "windows"`] : []),
     ...(tpu === undefined ? [] : [`${name}.tpu`]),
-    ...(network_mode === 'allowlist' ? [`${name}.network_mode = "allowlist"`] : []),
-    ...(network_mode !== 'allowlist' && allowed_hosts.length > 0 ? [`${name}.allowed_hosts`] : []),
+    ...(network_mode !== 'allowlist' && allowed_hosts.length > 0
+      ? [`${name}.allowed_hosts without ${name}.network_mode = "allowlist"`]
+      : []),
   ]);
 }

@@ -1,7 +1,11 @@
 /** What a sandbox is made from, by Harbor's rules of precedence. */
 import { existsSync } from 'node:fs';
 import { join } from 'node:path';
+import { isDeepStrictEqual } from 'node:util';
 import type { EnvironmentConfig, Healthcheck, McpServer, StepConfig, TaskConfig } from './config';
+
+/** Everything, nothing, or only these hosts: names, names under "*.", addresses and ranges. */
+export type Network = boolean | string[];
 
 export interface Environment {
   /** The build context. */
@@ -17,33 +21,48 @@ export interface Environment {
   storageMb?: number;
   gpus?: number;
   gpuTypes: string[];
-  /** Whether it starts with a network. */
-  network: boolean;
+  /** What it can reach as it starts. */
+  network: Network;
   /** Whether an agent or a verifier that runs in it has another network mode than that. */
   switchesNetwork: boolean;
+  /** Whether any of those is an allowlist. */
+  hasAllowlist: boolean;
   env: Record<string, string>;
   healthcheck?: Healthcheck;
   mcpServers: McpServer[];
   skillsDir?: string;
 }
 
-const COMPOSE_FILE = 'docker-compose.yaml';
+export const COMPOSE_FILE = 'docker-compose.yaml';
 
 const isBuilt = (dir: string): boolean =>
   ['Dockerfile', COMPOSE_FILE].some((name) => existsSync(join(dir, name)));
 
-export function isOnline({ network_mode, allow_internet }: EnvironmentConfig): boolean {
-  return network_mode === undefined ? allow_internet !== false : network_mode === 'public';
+/** Undefined if the table sets no mode. As in Harbor, an empty allowlist allows nothing. */
+function networkIn({
+  network_mode,
+  allowed_hosts,
+}: Pick<EnvironmentConfig, 'network_mode' | 'allowed_hosts'>): Network | undefined {
+  if (network_mode !== 'allowlist') return network_mode && network_mode === 'public';
+  return allowed_hosts.length > 0 && [...new Set(allowed_hosts)].sort();
 }
+
+export const baselineNetwork = (config: EnvironmentConfig): Network =>
+  networkIn(config) ?? config.allow_internet !== false;
 
 /** Undefined if the phase keeps its sandbox's mode. */
 export function phaseNetwork(
   config: TaskConfig,
   step: StepConfig | undefined,
   phase: 'agent' | 'verifier',
-): boolean | undefined {
-  const mode = step?.[phase].network_mode ?? config[phase].network_mode;
-  return mode && mode === 'public';
+): Network | undefined {
+  return (step && networkIn(step[phase])) ?? networkIn(config[phase]);
+}
+
+/** Notes the networks of the phases that run in an environment. */
+export function planNetworks(environment: Environment, phases: Network[]): void {
+  environment.switchesNetwork = phases.some((network) => !isDeepStrictEqual(network, environment.network));
+  environment.hasAllowlist = [environment.network, ...phases].some((network) => Array.isArray(network));
 }
 
 export function environmentOf(config: EnvironmentConfig, dir: string): Environment {
@@ -59,8 +78,9 @@ export function environmentOf(config: EnvironmentConfig, dir: string): Environme
     storageMb: config.storage_mb ?? config.storage,
     gpus: config.gpus,
     gpuTypes: config.gpu_types,
-    network: isOnline(config),
+    network: baselineNetwork(config),
     switchesNetwork: false,
+    hasAllowlist: false,
     env: config.env,
     healthcheck: config.healthcheck,
     mcpServers: config.mcp_servers,

@@ -7,17 +7,19 @@ import type { Task } from './task';
  * - `own-root`: absolute paths are the sandbox's own, so artifacts can be taken from one sandbox and put into another.
  * - `compose`: `Sandbox.sidecars`.
  * - `network-switch`: `Sandbox.setNetwork`.
+ * - `network-allowlist`: a `Network` that is a list, as the sandbox starts and in `setNetwork`.
  * - `gpus`: `environment.gpus`.
  */
-export type Feature = 'own-root' | 'compose' | 'network-switch' | 'gpus';
+export type Feature = 'own-root' | 'compose' | 'network-switch' | 'network-allowlist' | 'gpus';
 
 type Need = [feature: Feature, field: string, isAsked: unknown];
 
 function environmentNeeds(task: Task, table: string, environment: Environment | undefined): Need[] {
-  const { composeFile, gpus, switchesNetwork } = environment ?? {};
+  const { composeFile, gpus, switchesNetwork, hasAllowlist } = environment ?? {};
   return [
     ['compose', relative(task.dir, composeFile ?? ''), composeFile],
     ['gpus', `${table}.gpus`, gpus],
+    ['network-allowlist', 'network_mode = "allowlist"', hasAllowlist],
     [
       'network-switch',
       `an agent.network_mode or verifier.network_mode other than that of [${table}]`,

@@ -5,5 +5,8 @@ import type { Task } from './task';
 export function guarded(task: Task, guards: Guards): Task {
   if (!guards.no_network) return task;
   // It stays off for a verifier in the same sandbox, where a process of the agent's could use it.
-  return { ...task, environment: { ...task.environment, network: false, switchesNetwork: false } };
+  return {
+    ...task,
+    environment: { ...task.environment, network: false, switchesNetwork: false, hasAllowlist: false },
+  };
 }

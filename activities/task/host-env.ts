@@ -1,6 +1,5 @@
 import { TrialError } from '../../core/errors';
-import type { Pool } from '../host';
-import type { SandboxSpec } from '../sandbox/sandbox';
+import type { Pool } from '../../core/pool';
 
 const TEMPLATE = /^\$\{([^}:]+)(?::-(.*))?\}$/s;
 const EMBEDDED = /\$\{[^}:]+(?::-[^}]*)?\}/g;
@@ -35,11 +34,16 @@ export function resolveWithin(values: Record<string, string>, allowed: string[])
   );
 }
 
-/** What the operator has agreed to give a task's Compose file. */
+/** What the operator has agreed to give a task's Compose file: its keys that reach the host, and the host's variables. */
+export interface Consent {
+  compose: string[];
+  variables: Record<string, string>;
+}
+
 export function consentOf({
   allow_env,
   allow_compose = [],
-}: Pick<Pool, 'allow_env' | 'allow_compose'>): SandboxSpec['consent'] {
+}: Pick<Pool, 'allow_env' | 'allow_compose'>): Consent {
   const set = allow_env.flatMap((name) =>
     process.env[name] === undefined ? [] : [[name, process.env[name]] as const],
   );

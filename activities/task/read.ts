@@ -1,6 +1,6 @@
 /** A task's text files, as editors save them. */
 import { isUtf8 } from 'node:buffer';
-import { existsSync, readFileSync, statSync } from 'node:fs';
+import { existsSync, lstatSync, readFileSync, statSync } from 'node:fs';
 import { parse as parseToml, TomlError } from 'smol-toml';
 import { InputError, messageOf } from '../../core/errors';
 import { decodeText, parseInput } from '../../core/parse';
@@ -14,6 +14,10 @@ function readBytes(path: string): Buffer {
     if (statSync(path).size > MAX_FILE_BYTES) throw new Error('it is larger than 4 MiB');
     return readFileSync(path);
   } catch (error) {
+    if (!existsSync(path) && lstatSync(path, { throwIfNoEntry: false }))
+      throw new InputError(
+        `${path} is a link to something that is no part of the task. Put the file itself there.`,
+      );
     if (!existsSync(path))
       throw new InputError(`${path} is missing. A task needs task.toml, instruction.md and tests/test.sh.`);
     throw new InputError(`Cannot read ${path}: ${messageOf(error)}`);

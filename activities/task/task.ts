@@ -1,9 +1,8 @@
 import { existsSync } from 'node:fs';
-import { join, resolve } from 'node:path';
+import { join } from 'node:path';
 import { DEFAULT_AGENT_TIMEOUT_SEC, summed, type TaskTimeouts } from '../../core/deadlines';
 import { InputError } from '../../core/errors';
 import type { StepPlan } from '../../core/task-steps';
-import { listDir } from '../files';
 import {
   unsupportedFields,
   type Artifact,
@@ -12,7 +11,15 @@ import {
   type StepConfig,
   type TaskConfig,
 } from './config';
-import { environmentOf, isOnline, phaseNetwork, separateVerifier, type Environment } from './environment';
+import {
+  baselineNetwork,
+  environmentOf,
+  phaseNetwork,
+  planNetworks,
+  separateVerifier,
+  type Environment,
+  type Network,
+} from './environment';
 import { checkScript, readInstruction, readTaskConfig } from './read';
 
 /** A Harbor task directory, as one of its steps sees it. Its `env` maps still hold their `${VAR}` templates. */
@@ -21,7 +28,7 @@ export interface Task {
   instruction: string;
   /** Of all steps together. */
   timeouts: TaskTimeouts;
-  agent: { user?: string; network: boolean };
+  agent: { user?: string; network: Network };
   verifier: {
     /** The folder that holds test.sh. */
     dir: string;
@@ -29,7 +36,7 @@ export interface Task {
     uploads: string[];
     user?: string;
     env: Record<string, string>;
-    network: boolean;
+    network: Network;
     /** Set if the verifier has a sandbox of its own. */
     environment?: Environment;
     collect: CollectHook[];
@@ -42,30 +49,6 @@ export interface Task {
   step?: { name: string; workdir: string; healthcheck?: Healthcheck };
   /** What the task asks for that trialflow does not honour on any sandbox. */
   unsupported: string[];
-}
-
-export function isTaskDir(dir: string): boolean {
-  return existsSync(join(dir, 'task.toml'));
-}
-
-/** The task that `path` is, or the tasks directly inside it. */
-export function findTaskDirs(path: string): string[] {
-  const dir = resolve(path);
-  if (!existsSync(dir))
-    throw new InputError(`There is no task at ${path}. Give a task's folder, or a name in --tasks-dir.`);
-  if (isTaskDir(dir)) return [dir];
-  // A folder that looks like a task but lacks its task.toml is reported by loadTask rather than skipped.
-  const looksLikeTask = (child: string): boolean =>
-    isTaskDir(child) || existsSync(join(child, 'instruction.md'));
-  const found = listDir(dir)
-    .sort()
-    .map((name) => join(dir, name))
-    .filter(looksLikeTask);
-  if (found.length === 0)
-    throw new InputError(
-      `${path} has no task.toml, and no folder in it has one. Give a Harbor task's folder.`,
-    );
-  return found;
 }
 
 function timeoutsOf({ environment, agent, verifier, steps }: TaskConfig): TaskTimeouts {
@@ -92,7 +75,9 @@ function verifierOf(dir: string, config: TaskConfig, step: StepConfig | undefine
     user: step?.verifier.user ?? verifier.user,
     env: { ...verifier.env, ...step?.verifier.env },
     network:
-      phaseNetwork(config, step, 'verifier') ?? separate?.environment.network ?? isOnline(config.environment),
+      phaseNetwork(config, step, 'verifier') ??
+      separate?.environment.network ??
+      baselineNetwork(config.environment),
     environment: separate?.environment,
     collect: [...verifier.collect, ...(step?.verifier.collect ?? [])],
   };
@@ -136,15 +121,12 @@ export function loadTaskSteps(dir: string): Task[] {
   const config = readTaskConfig(join(dir, 'task.toml'));
   const steps = config.steps.length > 0 ? config.steps : [undefined];
   const views = steps.map((step) => stepView(dir, config, step));
-  const switchesNetwork = views.some(
-    ({ agent, verifier, environment }) =>
-      agent.network !== environment.network ||
-      (!verifier.environment && verifier.network !== environment.network),
+  const phases = views.flatMap(({ agent, verifier }) =>
+    verifier.environment ? [agent.network] : [agent.network, verifier.network],
   );
   for (const { environment, verifier } of views) {
-    environment.switchesNetwork = switchesNetwork;
-    if (verifier.environment)
-      verifier.environment.switchesNetwork = verifier.network !== verifier.environment.network;
+    planNetworks(environment, phases);
+    if (verifier.environment) planNetworks(verifier.environment, [verifier.network]);
   }
   return views;
 }

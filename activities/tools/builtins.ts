@@ -1,9 +1,8 @@
 /** The tools that need no set-up. They ask nothing of a sandbox but bash and coreutils. */
 import { z } from 'zod';
 import type { CommandRun } from '../../core/trajectory';
-import { BASH_TOOL } from '../agent/actions';
-import { observation } from '../agent/prompts';
 import { sh } from '../sandbox/shell';
+import { BASH_TOOL, observation } from './bash';
 import type { BUILTIN_NAMES } from './entries';
 import { BadArguments, jsonSchemaOf, parseArguments, type Call, type Tool } from './tool';
 

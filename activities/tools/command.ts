@@ -1,5 +1,5 @@
 import { z } from 'zod';
-import { observation } from '../agent/prompts';
+import { observation } from './bash';
 import type { CommandEntry } from './entries';
 import { parseArguments, type Arguments, type Tool } from './tool';
 

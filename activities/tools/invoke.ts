@@ -2,17 +2,17 @@
 import { sha256 } from '../../core/digest';
 import { TrialError } from '../../core/errors';
 import type { CommandRun } from '../../core/trajectory';
-import { writeOnce } from '../files';
-import type { StepContext } from '../steps';
-import { WorkClock } from '../work-clock';
+import { WorkClock } from '../../system/work-clock';
+import type { Attempt } from '../state/attempt';
 import { checkVariables, type Arguments, type Call, type Tool, type ToolReply } from './tool';
 
 /** What the agent's session lends to a call. */
 export interface CallSite {
-  context: StepContext;
+  context: Attempt;
   /** Tells the call from the trial's others. Fit for a file name. */
   id: string;
   timeoutMs: number;
+  isStalled: () => boolean;
   /** Runs a command once for each `label`. */
   exec(
     label: string,
@@ -24,7 +24,7 @@ export interface CallSite {
 export async function invoke(name: string, tool: Tool, args: Arguments, site: CallSite): Promise<ToolReply> {
   const { context, id, timeoutMs } = site;
   const over = new AbortController();
-  const clock = new WorkClock();
+  const clock = new WorkClock(site.isStalled);
   clock.after(timeoutMs, () => over.abort());
   const commands: Promise<unknown>[] = [];
   const faults: unknown[] = [];
@@ -32,7 +32,7 @@ export async function invoke(name: string, tool: Tool, args: Arguments, site: Ca
   let ended = false;
 
   const call: Call = {
-    trialId: context.lease.id,
+    trialId: context.trialId,
     signal: AbortSignal.any([context.signal, over.signal]),
     isOverdue: () => over.signal.aborted,
     exec(script, env = {}) {
@@ -56,7 +56,7 @@ export async function invoke(name: string, tool: Tool, args: Arguments, site: Ca
     },
     commit() {
       context.assertCurrent();
-      if (!writeOnce(context.lease.path(`call-${id}`), name))
+      if (!context.markers.callBegun(id).set())
         throw new TrialError(
           'sandbox',
           `A call of the tool ${name} was interrupted, and its outcome is unknown. If calling it twice is safe, give it "repeatable: true".`,

@@ -1,5 +1,6 @@
 import { z } from 'zod';
 import { clip, codeOf, messageOf, rootCause, TrialError } from '../../core/errors';
+import { SandboxBrokenError } from '../sandbox/sandbox';
 import type { McpConnection } from './mcp-connection';
 import { TIMED_OUT, withoutDialect, type Arguments, type Call, type Tool, type ToolReply } from './tool';
 
@@ -48,6 +49,8 @@ export async function mcpTool(
   connect: () => Promise<McpConnection>,
   name: string,
   repeatable: boolean,
+  /** Set for a server that the policy's commands can reach. */
+  isInSandbox = false,
 ): Promise<Tool> {
   const connection = await connect();
   const listed = connection.tools.find((tool) => tool.name === name);
@@ -61,14 +64,17 @@ export async function mcpTool(
       if (!repeatable) call.commit();
       try {
         return await ask(connection, name, args, call).catch(async (error: unknown) => {
-          // A restarted HTTP server does not know our session, and has run nothing.
-          if (codeOf(error) !== 404) throw error;
+          // A restarted HTTP server does not know our session, and has run nothing. One in the sandbox gets no later try.
+          if (codeOf(error) !== 404 && !(isInSandbox && repeatable && !call.signal.aborted)) throw error;
           return ask(await connect(), name, args, call);
         });
       } catch (error) {
+        if (error instanceof TrialError) throw error;
         const cause = clip(messageOf(rootCause(error)), 300);
         const message = `The ${connection.name} left a call of ${name} unanswered, so its outcome is unknown: ${cause}`;
-        // The step is tried again after a plain error.
+        if (isInSandbox)
+          throw new SandboxBrokenError(`the ${connection.name} left a call of ${name} unanswered`, true);
+        // The phase is tried again after a plain error.
         throw repeatable ? new Error(message, { cause: error }) : new TrialError('sandbox', message);
       }
     },

@@ -3,7 +3,7 @@ import { existsSync } from 'node:fs';
 import * as zod from 'zod';
 import { clip, messageOf, TrialError } from '../../core/errors';
 import { parseInput } from '../../core/parse';
-import { untilAborted } from '../shared-work';
+import { untilAborted } from '../../system/shared-work';
 import type { ModuleEntry } from './entries';
 import { BadArguments, jsonSchemaOf, parseArguments, TIMED_OUT, type Call, type Tool } from './tool';
 

@@ -2,9 +2,9 @@ import { dirname, resolve } from 'node:path';
 import { z } from 'zod';
 import { InputError } from '../../core/errors';
 import { parseInput } from '../../core/parse';
+import type { Pool } from '../../core/pool';
 import { selectedTools, type TrialSpec } from '../../core/request';
-import type { Pool } from '../host';
-import { readYaml } from '../yaml';
+import { readYaml } from '../../system/yaml';
 import { BUILTIN_NAMES, ENTRY_SCHEMAS, namesIn, type ToolEntry } from './entries';
 
 /** By tool name, in the file's order. `where` names the file and the entry, for messages. */

@@ -1,16 +1,13 @@
 /** A task's own MCP servers. They are inside its sandbox, or on its network, so every byte to them goes through the sandbox. */
-import { existsSync } from 'node:fs';
 import type { Socket } from 'node:net';
 import { Duplex } from 'node:stream';
 import { connect as connectTls } from 'node:tls';
 import { Agent, fetch as undiciFetch, type buildConnector, type RequestInit as UndiciInit } from 'undici';
-import { sha256 } from '../../core/digest';
-import { TrialError } from '../../core/errors';
-import { writeOnce } from '../files';
+import { messageOf, TrialError } from '../../core/errors';
 import type { Channel } from '../sandbox/runner';
-import type { Sandbox } from '../sandbox/sandbox';
+import { SandboxBrokenError, type Sandbox } from '../sandbox/sandbox';
 import { quote, sh } from '../sandbox/shell';
-import type { Lease } from '../slots/lease';
+import type { Markers } from '../state/markers';
 import type { McpServer } from '../task/config';
 import { resolveWithin } from '../task/host-env';
 import type { Task } from '../task/task';
@@ -18,13 +15,16 @@ import { McpConnection, openPatiently, type Transport } from './mcp-connection';
 
 type HttpServer = Exclude<McpServer, { transport: 'stdio' }>;
 
-/** Either end's closing ends the other, so no process is left in the sandbox. */
+/** Either end's closing ends the other, so no process is left in the sandbox. What the shell prints before the NUL is no error of the tunnel's. */
 const tunnel = (host: string, port: string): string =>
-  sh`exec 3<>/dev/tcp/${host}/${port} || exit; exec 2>/dev/null; cat <&3 & cat <&0 >&3 & wait -n; kill $(jobs -p); exit`;
+  sh`printf '\0' >&2; exec 3<>/dev/tcp/${host}/${port} || exit; exec 2>/dev/null; cat <&3 & cat <&0 >&3 & wait -n; kill $(jobs -p); exit`;
 
 function socketOver(channel: Channel): Duplex {
   let stderr = '';
-  channel.stderr.on('data', (chunk: Buffer) => (stderr = (stderr + chunk.toString()).slice(-300)));
+  channel.stderr.on(
+    'data',
+    (chunk: Buffer) => (stderr = (stderr + chunk.toString()).replace(/^.*\0/s, '').slice(-300)),
+  );
   const socket = new Duplex({
     read: () => channel.stdout.resume(),
     write: (chunk: Buffer, _encoding, done) => void channel.stdin.write(chunk, done),
@@ -50,7 +50,8 @@ export class TaskServers {
   constructor(
     private readonly sandbox: Sandbox,
     private readonly task: Task,
-    private readonly lease: Lease,
+    private readonly allowEnv: string[],
+    private readonly markers: Markers,
   ) {}
 
   get all(): McpServer[] {
@@ -62,33 +63,42 @@ export class TaskServers {
     if (!server) throw new TrialError('task', `The task no longer has the MCP server "${name}".`);
     const known = this.connections.get(name);
     if (known && !known.closed) return known;
-    if (server.transport === 'stdio' && existsSync(this.changeMark(name)))
-      throw new Error(
-        `the task's MCP server "${name}" ended with its connection, and what it held of earlier calls is lost`,
-      );
+    if (server.transport === 'stdio' && this.markers.serverChanged(name).isSet) {
+      const why = `the task's MCP server "${name}" has ended, and what it held of earlier calls is lost`;
+      // If this run never had it, it ended with the connection of a worker that died.
+      throw known ? new SandboxBrokenError(why, true) : new Error(why);
+    }
     const opened = await openPatiently(() =>
       McpConnection.open(`task's MCP server "${name}"`, (onStderr) =>
         server.transport === 'stdio'
           ? this.stdio([server.command, ...server.args], onStderr)
           : this.http(server),
       ),
-    );
+    ).catch((error: unknown) => {
+      throw this.isInSandbox(name) ? new SandboxBrokenError(messageOf(error), true) : error;
+    });
     this.connections.set(name, opened);
     return opened;
   }
 
+  /** A process of the sandbox, or a Compose service. An address beyond those is out of the policy's reach. */
+  isInSandbox(name: string): boolean {
+    const server = this.all.findLast((each) => each.name === name);
+    return (
+      !server ||
+      !('url' in server) ||
+      /^(127\.[\d.]+|0\.0\.0\.0|\[::1\]|[\w-]+)$/.test(new URL(server.url).hostname)
+    );
+  }
+
   /** Comes before a call that may change what a server holds. One that is a process of ours cannot be started again after that. */
   noteChange(name: string): void {
-    writeOnce(this.changeMark(name), '');
+    this.markers.serverChanged(name).set();
   }
 
   async close(): Promise<void> {
     await Promise.all([...this.connections.values()].map((connection) => connection.close()));
     await this.dispatcher?.destroy();
-  }
-
-  private changeMark(name: string): string {
-    return this.lease.path(this.lease.scoped(`mcp-${sha256(name)}`));
   }
 
   private async stdio(argv: string[], onStderr: (chunk: Buffer) => void): Promise<Transport> {
@@ -112,7 +122,7 @@ export class TaskServers {
       bodyTimeout: 0,
     }));
     const options = {
-      requestInit: { headers: resolveWithin(headers, this.lease.data.pool.allow_env) },
+      requestInit: { headers: resolveWithin(headers, this.allowEnv) },
       fetch: (to: string | URL, init?: RequestInit) =>
         // eslint-disable-next-line @typescript-eslint/no-unsafe-class-instance-assignment -- Node's own fetch is undici's.
         undiciFetch(to, { ...(init as UndiciInit), dispatcher }) as Promise<Response>,

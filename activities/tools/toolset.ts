@@ -1,11 +1,12 @@
 import { isDeepStrictEqual } from 'node:util';
 import { z } from 'zod';
 import { InputError, messageOf, TrialError } from '../../core/errors';
-import { selectedTools } from '../../core/request';
-import { readJson, writeOnce } from '../files';
-import type { Pool } from '../host';
-import { untilAborted } from '../shared-work';
-import type { StepContext } from '../steps';
+import type { Pool } from '../../core/pool';
+import { selectedTools, type TrialSpec } from '../../core/request';
+import { versionSchema } from '../../core/stored';
+import { untilAborted } from '../../system/shared-work';
+import { SandboxBrokenError } from '../sandbox/sandbox';
+import type { Attempt } from '../state/attempt';
 import { BUILTINS } from './builtins';
 import { commandTool } from './command';
 import { toolEntrySchema, type ToolEntry } from './entries';
@@ -25,7 +26,12 @@ const taskEntry = z.object({
 });
 
 const toolsetSchema = z.array(
-  z.object({ name: z.string(), entry: z.union([toolEntrySchema, taskEntry]), signature: signatureSchema }),
+  z.object({
+    version: versionSchema,
+    name: z.string(),
+    entry: z.union([toolEntrySchema, taskEntry]),
+    signature: signatureSchema,
+  }),
 );
 /** One of a trial's tools, as it was when the trial's agent started. */
 export type PinnedTool = z.output<typeof toolsetSchema>[number];
@@ -41,7 +47,12 @@ async function taskTool(
   { task_server, tool: name, repeatable }: z.output<typeof taskEntry>,
   servers: TaskServers,
 ): Promise<Tool> {
-  const tool = await mcpTool(() => servers.connectionTo(task_server), name, repeatable);
+  const tool = await mcpTool(
+    () => servers.connectionTo(task_server),
+    name,
+    repeatable,
+    servers.isInSandbox(task_server),
+  );
   return {
     signature: tool.signature,
     call(args, call) {
@@ -53,6 +64,7 @@ async function taskTool(
 
 function orFailTrial<T>(what: string, loading: Promise<T>, signal: AbortSignal): Promise<T> {
   const blamed = loading.catch((error: unknown) => {
+    if (error instanceof SandboxBrokenError) throw error;
     throw new TrialError('sandbox', `${what} cannot be used: ${messageOf(error)}`);
   });
   return untilAborted(blamed, signal);
@@ -64,10 +76,8 @@ function loadForTrial(name: string, entry: Entry, servers: TaskServers, signal: 
 }
 
 /** The registry's tools, then the task's. One whose name is taken gets its server's in front. */
-async function offered({ lease, signal }: StepContext, servers: TaskServers): Promise<Map<string, Entry>> {
-  const entries = new Map<string, Entry>(
-    [...registryOf(lease.data.pool)].map(([name, { entry }]) => [name, entry]),
-  );
+async function offered(pool: Pool, servers: TaskServers, signal: AbortSignal): Promise<Map<string, Entry>> {
+  const entries = new Map<string, Entry>([...registryOf(pool)].map(([name, { entry }]) => [name, entry]));
   for (const task_server of new Set(servers.all.map(({ name }) => name))) {
     const { tools } = await orFailTrial("The task's tools", servers.connectionTo(task_server), signal);
     for (const { name: tool, annotations } of tools) {
@@ -90,27 +100,28 @@ export async function checkTools(pool: Pool): Promise<string[]> {
 }
 
 /** The trial's tools. They are kept with its slot, so a worker that resumes it with another tools file changes nothing. */
-export async function toolsetOf(context: StepContext, servers: TaskServers): Promise<PinnedTool[]> {
-  const { lease, signal } = context;
-  const file = lease.path('tools.json');
-  const pinned = readJson(file, toolsetSchema);
-  if (pinned) return pinned;
-
-  const { spec, pool } = lease.data;
-  const entries = await offered(context, servers);
-  checkSelection(spec, pool, [...entries.keys()]);
-  const selection = selectedTools(spec);
-  const chosen = [...entries]
-    .filter(([name]) => selection.length === 0 || selection.includes(name))
-    .sort(([a], [b]) => selection.indexOf(a) - selection.indexOf(b));
-  const toolset = await Promise.all(
-    chosen.map(async ([name, entry]) => {
-      const { signature } = await loadForTrial(name, entry, servers, signal);
-      return { name, entry, signature };
-    }),
-  );
-  writeOnce(file, JSON.stringify(toolset));
-  return readJson(file, toolsetSchema) ?? toolset;
+export function toolsetOf(
+  spec: TrialSpec,
+  pool: Pool,
+  servers: TaskServers,
+  { markers, signal }: Attempt,
+): Promise<PinnedTool[]> {
+  return markers.toolset()(toolsetSchema, async () => {
+    const entries = await offered(pool, servers, signal);
+    checkSelection(spec, pool, [...entries.keys()]);
+    const selection = selectedTools(spec);
+    const chosen = [...entries]
+      .filter(([name]) => selection.length === 0 || selection.includes(name))
+      .sort(([a], [b]) => selection.indexOf(a) - selection.indexOf(b));
+    const toolset = await Promise.all(
+      chosen.map(async ([name, entry]) => {
+        const { signature } = await loadForTrial(name, entry, servers, signal);
+        return { version: 1, name, entry, signature };
+      }),
+    );
+    // Through JSON, so that this attempt sees the very tools that a later one reads.
+    return toolsetSchema.parse(JSON.parse(JSON.stringify(toolset)));
+  });
 }
 
 export async function openTool(

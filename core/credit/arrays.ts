@@ -61,9 +61,30 @@ export function creditedBlock(credit: Credit | null | undefined): Credited | und
   return { start_step: block.start_step, end_step: block.end_step, delta: block.delta };
 }
 
-/** The arrays of a trial's tokens, as they were cut. */
-export function arraysFor(tokens: StoredTokens, block: Credited | undefined): CreditArrays | null {
-  if (!block || !tokens.credit_settings) return null;
-  const spans = tokens.turn_spans.slice(block.start_step, block.end_step + 1);
-  return creditArrays({ mask: tokens.response_mask, spans, delta: block.delta, ...tokens.credit_settings });
+/** The arrays of each of a trial's sequences, as they were cut. They share one trial's credit, however many there are. */
+export function arraysFor(sequences: StoredTokens[], block: Credited | undefined): CreditArrays[] | null {
+  const settings = sequences[0]?.credit_settings;
+  if (!block || !settings) return null;
+  let length = 0;
+  const placed = sequences.map(({ response_mask, turn_spans, turns, kind }) => {
+    const [start, end] = [length, (length += response_mask.length)];
+    // These run no tools, and only happen to fall between turns that did.
+    const edits = !['summary', 'title', 'other'].includes(kind ?? '');
+    const spans = turn_spans.filter((_, index) => {
+      const turn = turns?.[index] ?? index;
+      return edits && block.start_step <= turn && turn <= block.end_step;
+    });
+    return { start, end, spans: spans.map(([from, to]): [number, number] => [start + from, start + to]) };
+  });
+  const whole = creditArrays({
+    mask: sequences.flatMap(({ response_mask }) => response_mask),
+    spans: placed.flatMap(({ spans }) => spans),
+    delta: block.delta,
+    ...settings,
+  });
+  return placed.map(({ start, end }) => ({
+    ...whole,
+    localized: whole.localized.slice(start, end),
+    broadcast: whole.broadcast.slice(start, end),
+  }));
 }

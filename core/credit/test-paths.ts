@@ -15,6 +15,17 @@ const STRICT_FILE = /(^|\/)(test_[^/]*|[^/]*_tests?|conftest)\.py$/;
 /** Rule `strict`'s, which never changes. */
 export const isStrictTestPath: PathRule = (path) => STRICT_FOLDER.test(path) || STRICT_FILE.test(path);
 
+const CACHES = [
+  /(^|\/)__pycache__\/([^/]+\.pyc(\.\d+)?)?$/,
+  /(^|\/)\.((pytest|mypy|ruff)_cache|hypothesis)\/(?!.*\.(py[cod]?|so)$)/s,
+];
+
+/** What merely running tests or linters leaves behind. A folder's path ends with a slash. */
+export const isCachePath: PathRule = (path) => CACHES.some((cache) => cache.test(path));
+
+/** Python imports these in place of a source file, even where there is none. */
+const COMPILED_MODULE = /(\.py[co]|(\.[\w-]+)?\.so)$/;
+
 const FOLDERS = [
   /(^|\/)(tests|__tests__|__snapshots__|testdata|tests?_[^/]*|[^/]+\.(unit)?tests?)\//i,
   /^(test|testing|spec)\//i,
@@ -50,5 +61,7 @@ export function testPathRule({ also, except }: TestPaths): PathRule {
     return (path) => rules.ignores(path);
   };
   const [isAdded, isExcepted] = [matcher(also), matcher(except)];
-  return (path) => !isExcepted(path) && (isAdded(path) || isCommonTestPath(path));
+  return (path) =>
+    !isExcepted(path) &&
+    [path, path.replace(COMPILED_MODULE, '.py')].some((name) => isAdded(name) || isCommonTestPath(name));
 }

@@ -1,6 +1,6 @@
 import { describe, expect, test } from '@jest/globals';
 import fc from 'fast-check';
-import { checkTimeouts, deadlines, MAX_SECONDS, stepTimeoutMs } from '../../core/deadlines';
+import { checkTimeouts, deadlines, MAX_SECONDS, phaseTimeoutMs } from '../../core/deadlines';
 import { InputError } from '../../core/errors';
 
 const SUBMITTED = 1_700_000_000_000;
@@ -45,7 +45,8 @@ describe('for every accepted setting', () => {
       fc.tuple(share, steps, share, share),
       (setting, task, [queue, work, destroy, release]) => {
         let now = SUBMITTED;
-        const spend = (limits, phase, used) => (now += used * Math.max(0, stepTimeoutMs(limits, phase, now)));
+        const spend = (limits, budget, used) =>
+          (now += used * Math.max(0, phaseTimeoutMs(limits, budget, now)));
         spend(deadlines({ ...setting, submitted_at: SUBMITTED }), 'queue', queue);
         const limits = limitsOf(setting, now, task);
         for (const used of work) spend(limits, 'work', used);
@@ -72,8 +73,8 @@ describe('for every accepted setting', () => {
   test('cleanup has time whenever it starts', () => {
     holds(accepted, task, seconds, (setting, task, elapsed) => {
       const limits = limitsOf(setting, SUBMITTED, task);
-      for (const phase of ['destroy', 'release'] as const)
-        expect(stepTimeoutMs(limits, phase, SUBMITTED + 1000 * elapsed)).toBeGreaterThan(0);
+      for (const budget of ['destroy', 'release'] as const)
+        expect(phaseTimeoutMs(limits, budget, SUBMITTED + 1000 * elapsed)).toBeGreaterThan(0);
     });
   });
 });
@@ -82,7 +83,7 @@ test('a batch queues without limit, and then every step may take its worst case'
   const batch = settings(fc.constant(null), fc.constant(undefined));
   holds(batch, task, seconds, fc.integer({ min: 1, max: 10 }), (setting, task, queued, verifications) => {
     checkTimeouts(setting.request, setting.server);
-    expect(stepTimeoutMs(deadlines({ ...setting, submitted_at: SUBMITTED }), 'queue', SUBMITTED)).toBe(
+    expect(phaseTimeoutMs(deadlines({ ...setting, submitted_at: SUBMITTED }), 'queue', SUBMITTED)).toBe(
       Infinity,
     );
     const admittedAt = SUBMITTED + 1000 * queued;

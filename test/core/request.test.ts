@@ -1,5 +1,5 @@
 import { describe, expect, test } from '@jest/globals';
-import { agentLimits } from '../../activities/agent/config';
+import { agentLimits } from '../../core/agent-config';
 import { InputError } from '../../core/errors';
 import { parseTrialId, parseTrialRequest } from '../../core/request';
 
@@ -43,7 +43,9 @@ describe('a request', () => {
     [{ task: '../secret' }, 'task: must name a folder inside'],
     [{ task: '/etc' }, 'task: must name a folder inside'],
     [{ taks: 'x' }, 'taks'],
-    [{ agent: { name: 'bsah' } }, /agent\.name.*oracle/],
+    [{ agent: { name: '../bash' } }, /agent\.name.*small letters/],
+    [{ agent: { name: 'program' } }, 'agent.command'],
+    [{ agent: { name: 'codex', command: 'codex' } }, 'agent.command'],
     [{ agent: { max_turns: 0 } }, 'agent.max_turns'],
     [{ policy: { ...policy, api_key: 'x' } }, 'api_key'],
     [{ policy: { ...policy, base_url: 'localhost:8000' } }, 'policy.base_url'],

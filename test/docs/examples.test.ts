@@ -5,17 +5,19 @@ import { mkdirSync, readdirSync, readFileSync, symlinkSync } from 'node:fs';
 import { join } from 'node:path';
 import { promisify } from 'node:util';
 import { freePort } from '../../temporal/dev-server';
+import { needsProgram, withPrograms } from '../activities/programs/installed';
 import { startPolicy, SUBMIT } from '../support/policy';
 import { eventually } from '../support/processes';
 import { needsSandbox } from '../support/skip';
 import { makeTask, writeFiles } from '../support/tasks';
-import { blocks, ROOT } from './manual';
+import { blocks, read, ROOT, WALKTHROUGH } from './manual';
 import { Terminal } from './terminal';
 
 /** Lines that install something, or need a GPU, a trainer or a peer. The trainers' own tests read theirs from the manual. */
 const NOT_RUN =
   /^(sudo |pip |micromamba |npm |python |VLLM_|TRIALFLOW_TEST_|npx tsx bench\/|trialflow serve --tasks-dir examples\/tasks &$)/;
 const SHELL = blocks(/^sh$/)
+  .filter(({ page }) => page !== WALKTHROUGH)
   .map(({ page, code }) => {
     const lines = code.replaceAll('\\\n', ' ').trim().split('\n');
     return { page, code: lines.filter((line) => !NOT_RUN.test(line)).join('\n') };
@@ -49,7 +51,12 @@ const LATEST = '$(trialflow ls --limit 1 --json | cut -d\\" -f6)';
 beforeAll(async () => {
   policy = await startPolicy(({ turn, body }) => {
     const isToolAgent = (body.tools as unknown[]).length > 1;
-    return isToolAgent ? { message: { role: 'assistant', content: 'Done.' } } : turn === 0 ? SOLVE : SUBMIT;
+    const isTinyAgent = body.messages[0].role === 'user';
+    return isToolAgent || (isTinyAgent && turn > 0)
+      ? { message: { role: 'assistant', content: 'Done.' } }
+      : turn === 0
+        ? SOLVE
+        : SUBMIT;
   });
   terminal = new Terminal(await freePort());
   await terminal.open();
@@ -113,6 +120,17 @@ test('the tool agent, with the built-ins and with a registry', async () => {
     ['bash', 'view_file', 'edit_file'],
     ['search', 'edit_file'],
   ]);
+});
+
+const codex = example('docs/programs.md', '--agent codex');
+const tiny = example('docs/programs.md', '--agent tiny');
+needsProgram('codex').test('a named program, and one of your own', async () => {
+  expect(read('docs/programs.md')).toContain(read('examples/agents/tiny/agent.py'));
+  expect(read('docs/programs.md')).toContain(read('examples/agents/tiny.yaml'));
+  withPrograms(terminal.deployment);
+  const offline = { '--model my-model': '--model my-model --sandbox docker --no-network' };
+  expect(await codex(offline)).toMatch(/installed already.*scored +0 +submitted +1/s);
+  expect(await tiny(offline)).toMatch(/scored +1 +submitted +2/);
 });
 
 const trainer = example('docs/typescript.md', 'trainer.ts');

@@ -5,6 +5,7 @@ export const ROOT = join(__dirname, '..', '..');
 export const PAGES = ['README.md', ...readdirSync(join(ROOT, 'docs')).map((name) => `docs/${name}`)].filter(
   (name) => name.endsWith('.md'),
 );
+export const WALKTHROUGH = 'docs/walkthrough.md';
 const FENCE = /^```(\w*)\n(.*?)^```$/gms;
 
 export const read = (page: string) => readFileSync(join(ROOT, page), 'utf8');

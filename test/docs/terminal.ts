@@ -3,7 +3,7 @@ import { execFile } from 'node:child_process';
 import { existsSync, readFileSync, rmSync } from 'node:fs';
 import { join } from 'node:path';
 import { promisify } from 'node:util';
-import { isAlive, killAll, stampOf } from '../../activities/processes';
+import { isAlive, killAll, stampOf } from '../../system/processes';
 import { findTemporalBinary } from '../../temporal/binary';
 import { Deployment } from '../support/deployment';
 import { eventually, withoutOperatorSettings } from '../support/processes';
@@ -31,9 +31,14 @@ curl() { command curl --silent --show-error --fail-with-body --noproxy '*' "$@";
 
 export class Terminal {
   readonly cwd = tempDir();
-  readonly deployment = new Deployment({ sandbox: 'local' });
+  readonly deployment: Deployment;
 
-  constructor(readonly port: number) {}
+  constructor(
+    readonly port: number,
+    private readonly sandbox: 'local' | 'docker' = 'local',
+  ) {
+    this.deployment = new Deployment({ sandbox });
+  }
 
   /** Keeps one Temporal server up for all the examples. */
   async open() {
@@ -52,7 +57,7 @@ export class Terminal {
         PORT: String(this.port),
         TEMPORAL: findTemporalBinary(),
         SERVER: this.deployment.temporalAddress,
-        HARBOR_ENV_TYPE: 'local',
+        HARBOR_ENV_TYPE: this.sandbox,
         TRIALFLOW_DATA_DIR: this.deployment.dataDir,
         TRIALFLOW_IMAGES_DIR: process.env.TRIALFLOW_IMAGES_DIR,
       },

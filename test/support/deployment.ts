@@ -2,9 +2,10 @@
 import { Client, Connection } from '@temporalio/client';
 import Docker from 'dockerode';
 import { join } from 'node:path';
-import { openDataDir } from '../../activities/data-dir';
-import { listDir, readJson } from '../../activities/files';
+import { openDataDir } from '../../system/data-dir';
+import { listDir, readJson } from '../../system/files';
 import { createProvider } from '../../activities/sandbox/providers';
+import type { GroupResult } from '../../core/group';
 import { isFinal, type TrialResult } from '../../core/result';
 import type { Trajectory } from '../../core/trajectory';
 import { devServerSchema, freePort, stopDevServer } from '../../temporal/dev-server';
@@ -14,12 +15,14 @@ import { makeTask, tempDir, type Files } from './tasks';
 export interface ProcessOptions {
   flags?: string[];
   env?: Record<string, string | undefined>;
+  /** The folder of another version's built checkout. */
+  build?: string;
 }
 
-export interface DeploymentOptions extends ProcessOptions {
+export interface DeploymentOptions extends Omit<ProcessOptions, 'build'> {
   /** Each is laid over the hello task of `makeTask`. The task "hello" is always there. */
   tasks?: Record<string, Files>;
-  sandbox?: 'docker' | 'local';
+  sandbox?: 'docker' | 'bubblewrap' | 'apptainer' | 'local';
 }
 
 /** What `leftovers()` gives when nothing has leaked. */
@@ -40,6 +43,8 @@ export class Deployment {
   readonly hostId = this.hosts[0].hostId;
   /** Every process that was started, ended or not. */
   readonly processes: Cli[] = [];
+  /** The latest body that `submit` or `submitGroup` sent to each path. */
+  readonly submitted = new Map<string, object>();
   /** The latest of each. */
   gateway: Cli;
   worker: Cli;
@@ -69,7 +74,10 @@ export class Deployment {
   }
 
   /** Starts any command on this deployment. `flags` come last, so they win. */
-  cli(args: string[], { flags = [], env, host = this.hosts[0] }: ProcessOptions & { host?: TestHost } = {}) {
+  cli(
+    args: string[],
+    { flags = [], env, build, host = this.hosts[0] }: ProcessOptions & { host?: TestHost } = {},
+  ) {
     // A test that has timed out runs on, and what it started now would never be ended.
     if (this.closed) throw new Error('The deployment is closed');
     const common = [
@@ -80,11 +88,8 @@ export class Deployment {
       ? ['--min-free-disk-mb', '0', ...(this.options.flags ?? [])]
       : [];
     const address = host === this.hosts[0] ? undefined : this.temporalAddress;
-    const started = startCli([...args, ...common, ...hostFlags, ...flags], {
-      TEMPORAL_ADDRESS: address,
-      ...this.options.env,
-      ...env,
-    });
+    const variables = { TEMPORAL_ADDRESS: address, ...this.options.env, ...env };
+    const started = startCli([...args, ...common, ...hostFlags, ...flags], variables, build);
     this.processes.push(started);
     return started;
   }
@@ -95,6 +100,13 @@ export class Deployment {
     const gateway = this.cli(['serve', '--no-worker', '--port', new URL(this.url).port], options);
     await gateway.logged('gateway ready');
     return (this.gateway = gateway);
+  }
+
+  /** Starts one more gateway. Returns this deployment as it is seen through that one. */
+  async addGateway(options?: ProcessOptions): Promise<this> {
+    const gateway = this.cli(['serve', '--no-worker', '--port', '0'], options);
+    const { url } = await gateway.logged('gateway ready');
+    return Object.assign(Object.create(this), { gateway, url });
   }
 
   async startWorker(options?: ProcessOptions & { host?: TestHost }) {
@@ -135,7 +147,11 @@ export class Deployment {
 
   /** The task is "hello" unless the request names one. */
   submit(id: string, request: object = {}) {
-    return this.ok('PUT', `/v1/trials/${id}`, { task: 'hello', ...request });
+    return this.put(`/v1/trials/${id}`, request);
+  }
+
+  submitGroup(id: string, request: object) {
+    return this.put(`/v1/groups/${id}`, request);
   }
 
   get(id: string) {
@@ -157,6 +173,24 @@ export class Deployment {
     });
   }
 
+  groupResult(id: string): Promise<GroupResult> {
+    return eventually(`the group ${id}`, async () => {
+      const group = await this.ok('GET', `/v1/groups/${id}?wait=10`);
+      return group.status !== 'running' && group;
+    });
+  }
+
+  /** Waits until the trial's heartbeat says that a pause holds it. */
+  held(id: string) {
+    return eventually(`${id} to be paused`, async () => {
+      const { raw } = await this.temporal.workflow.getHandle(id).describe();
+      const payloads = raw.pendingActivities.flatMap(
+        ({ heartbeatDetails }) => heartbeatDetails?.payloads ?? [],
+      );
+      return payloads.some(({ data }) => Buffer.from(data).includes('paused'));
+    });
+  }
+
   async run(id: string, request: object = {}) {
     await this.submit(id, request);
     return this.result(id);
@@ -164,7 +198,7 @@ export class Deployment {
 
   /** The containers of all its hosts, or of one trial. */
   async containers(trialId?: string) {
-    if (this.options.sandbox === 'local') return [];
+    if ((this.options.sandbox ?? 'docker') !== 'docker') return [];
     const trial = trialId === undefined ? [] : [`trialflow.trial=${trialId}`];
     const lists = this.hosts.map(({ hostId }) =>
       new Docker().listContainers({ all: true, filters: { label: [`trialflow.host=${hostId}`, ...trial] } }),
@@ -189,11 +223,16 @@ export class Deployment {
     await Promise.all([...this.clients.values()].map(({ connection }) => connection.close()));
     if (this.server) await stopDevServer(this.server);
     for (const host of this.hosts) {
-      for (const name of this.options.sandbox === 'local' ? ['local'] : ['local', 'docker']) {
+      for (const name of new Set(['local', this.options.sandbox ?? 'docker'])) {
         const provider = createProvider(name, { ...host, pidsLimit: 1 });
         await Promise.all((await provider.list()).map((ref) => provider.destroy(ref)));
       }
     }
+  }
+
+  private put(path: string, request: object) {
+    this.submitted.set(path, { task: 'hello', ...request });
+    return this.ok('PUT', path, this.submitted.get(path));
   }
 
   private async ok(method: string, path: string, json?: unknown) {

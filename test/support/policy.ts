@@ -33,7 +33,9 @@ export type Answer =
 /** `script` is the answers by turn, after which it submits, or a function of the call. */
 export async function startPolicy(script: Answer[] | ((call: PolicyCall) => Answer | Promise<Answer>)) {
   const calls: PolicyCall[] = [];
+  let isFrozen = false;
   const server = createServer(async (request, response) => {
+    if (isFrozen) return;
     const sent = await text(request).catch(() => '');
     if (sent === '') return void response.writeHead(404).end();
     const body = JSON.parse(sent);
@@ -65,6 +67,8 @@ export async function startPolicy(script: Answer[] | ((call: PolicyCall) => Answ
     calls,
     /** The `policy` of a request. */
     spec: { base_url: url, model: 'scripted' },
+    /** From now on it takes requests and answers none, as a stopped process does. */
+    freeze: () => void (isFrozen = true),
     close() {
       server.closeAllConnections();
       server.close();

@@ -1,9 +1,9 @@
 /** Runs the built CLI as a user would. */
-import { spawn } from 'node:child_process';
+import { spawn, spawnSync } from 'node:child_process';
 import { join } from 'node:path';
 import { setTimeout as sleep } from 'node:timers/promises';
 
-const MAIN = join(__dirname, '..', '..', 'dist', 'cli', 'main.js');
+export const ROOT = join(__dirname, '..', '..');
 const OPERATOR_SETTINGS = /^(TEMPORAL_|HARBOR_|AGENT_|OPENAI_|TRIALFLOW_(?!TEMPORAL_BIN))/;
 
 /** Polls until `probe` gives something truthy. The limit only ends a test that has already failed. */
@@ -19,11 +19,16 @@ export async function eventually<T>(
   throw new Error(`Gave up waiting for ${what}`);
 }
 
+/** The ids of this machine's processes whose command line holds `words`. */
+export const processesWith = (words: string) =>
+  spawnSync('pgrep', ['-f', '--', words], { encoding: 'utf8' }).stdout.split('\n').filter(Boolean);
+
 export const withoutOperatorSettings = () =>
   Object.fromEntries(Object.entries(process.env).filter(([name]) => !OPERATOR_SETTINGS.test(name)));
 
-export function startCli(args: string[], env: Record<string, string | undefined> = {}) {
-  const child = spawn(process.execPath, [MAIN, ...args], {
+/** `build` is the folder of a built checkout. */
+export function startCli(args: string[], env: Record<string, string | undefined> = {}, build = ROOT) {
+  const child = spawn(process.execPath, [join(build, 'dist', 'cli', 'main.js'), ...args], {
     env: { ...withoutOperatorSettings(), ...env },
     stdio: ['ignore', 'pipe', 'pipe'],
   });

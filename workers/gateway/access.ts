@@ -59,7 +59,8 @@ const same = (a: string, b: string): boolean =>
 /** Throws unless the request may go on. It runs before the body is read. */
 export function authorize({ secrets, runIsOpen, onLoopback }: Access, request: FastifyRequest): void {
   const route = request.routeOptions.url;
-  if (route === '/health') return;
+  // The dashboard's page holds no data. Its script asks for the token.
+  if (route === '/health' || route === '/ui' || route === '/ui/') return;
   const given = presented(request.headers.authorization);
   if (given !== undefined && secrets.some((secret) => same(secret, given))) return;
   if (secrets.length > 0 && !(route === '/run' && runIsOpen))
@@ -69,8 +70,12 @@ export function authorize({ secrets, runIsOpen, onLoopback }: Access, request: F
     );
 
   // With no token, being on this machine is the credential, and the user's browser is on this machine too.
-  const site = request.headers['sec-fetch-site'];
-  if (request.headers.origin !== undefined || (site !== undefined && site !== 'none'))
+  const { origin, 'sec-fetch-site': site = 'none' } = request.headers;
+  // Whoever owns a name can point it at this server, so only a page from an address is surely our own.
+  const isOwn = isLoopback(request.hostname) || isIP(request.hostname.replace(/^\[|\]$/g, '')) !== 0;
+  const isDashboard =
+    isOwn && ['none', 'same-origin'].includes(site) && [undefined, `http://${request.host}`].includes(origin);
+  if (!isDashboard && (origin !== undefined || site !== 'none'))
     throw new HttpError(403, 'Web pages may not use this server.');
   // A page can also point its own host name at loopback.
   if (onLoopback && !isLoopback(request.hostname))

@@ -1,10 +1,5 @@
-import type { FastifyReply, FastifyRequest } from 'fastify';
+import type { FastifyReply } from 'fastify';
 import { z } from 'zod';
-import { parseInput } from '../../core/parse';
-
-export interface WithId {
-  Params: { id: string };
-}
 
 /** A longer wait is cut to this. */
 const MAX_WAIT_SEC = 3600;
@@ -21,14 +16,14 @@ export function hangUp(reply: FastifyReply): AbortSignal {
   return controller.signal;
 }
 
-/** Calls `wait` with a signal that aborts after `?wait=` seconds, or when the client or the gateway leaves. */
+/** Calls `wait` with a signal that aborts after `waitSec`, or when the client or the gateway leaves. */
 export async function longPoll<T>(
-  request: FastifyRequest,
+  waitSec: number,
   reply: FastifyReply,
   closing: AbortSignal,
   wait: (signal: AbortSignal) => Promise<T>,
 ): Promise<T> {
-  const seconds = Math.min(parseInput(waitSchema, request.query, 'Invalid query').wait, MAX_WAIT_SEC);
+  const seconds = Math.min(waitSec, MAX_WAIT_SEC);
   const over = new AbortController();
   const end = (): void => over.abort();
   const timer = setTimeout(end, 1000 * seconds);

@@ -1,17 +1,20 @@
 import { fastify, type FastifyInstance } from 'fastify';
-import { TaskNotFoundError } from '../../activities/task/runnable';
-import { ConflictError, NotFoundError } from '../../client/errors';
+import { TaskNotFoundError } from '../../activities/task/find';
+import { ConflictError, HostSilentError, NotFoundError } from '../../client/errors';
 import { isTemporalOutage } from '../../client/waiting';
 import { InputError, messageOf } from '../../core/errors';
+import { DamagedError } from '../../core/stored';
 import { metricsRoute } from '../http';
 import { authorize } from './access';
+import { dashboardRoutes } from './dashboard';
 import type { Gateway } from './gateway';
 import { milesRoutes } from './miles/routes';
-import { openApiDocument } from './openapi';
 import { HttpError } from './requests';
+import { documentedRoutes } from './schemas';
 import { Status } from './status';
 import { tokenRoutes } from './token-routes';
 import { v1Routes } from './v1-routes';
+import { watchRoutes } from './watch-routes';
 
 /** A `/run` body holds a whole dataset row, gold patch and test lists included. */
 const MAX_BODY_MIB = 32;
@@ -21,8 +24,9 @@ const KEEPALIVE_MS = 30_000;
 function statusFor(error: unknown): number {
   if (error instanceof NotFoundError || error instanceof TaskNotFoundError) return 404;
   if (error instanceof ConflictError) return 409;
+  if (error instanceof DamagedError) return 500;
   if (error instanceof InputError) return 400;
-  if (isTemporalOutage(error)) return 503;
+  if (isTemporalOutage(error) || error instanceof HostSilentError) return 503;
   return (error as { statusCode?: number }).statusCode ?? 500;
 }
 
@@ -33,7 +37,9 @@ export function createServer(gateway: Gateway): FastifyInstance {
     forceCloseConnections: 'idle',
   });
   app.server.on('connection', (socket) => socket.setKeepAlive(true, KEEPALIVE_MS));
-  app.addHook('onRequest', (request, _reply, done) => {
+  app.addHook('onRequest', (request, reply, done) => {
+    // A model's text is served as it is, and no browser may take it for a page or a script.
+    void reply.header('x-content-type-options', 'nosniff');
     authorize(gateway.access, request);
     done();
   });
@@ -73,9 +79,12 @@ export function createServer(gateway: Gateway): FastifyInstance {
     return reply.code(health === 'ok' ? 200 : 503).send({ status: health });
   });
   metricsRoute(app, gateway.registry);
-  for (const path of ['/openapi.json', '/v1/openapi.json']) app.get(path, openApiDocument);
-  v1Routes(app, gateway, status);
-  tokenRoutes(app, gateway);
+  documentedRoutes(app, (api) => {
+    v1Routes(api, gateway, status);
+    watchRoutes(api, gateway);
+    tokenRoutes(api, gateway);
+  });
+  dashboardRoutes(app, gateway, status);
   milesRoutes(app, gateway, status);
   return app;
 }

@@ -1,7 +1,7 @@
 /** What the gateway knows of the deployment as a whole. */
 import { WorkflowExecutionAlreadyStartedError, WorkflowNotFoundError } from '@temporalio/client';
 import { Gauge } from 'prom-client';
-import { openQuery } from '../../activities/visibility';
+import { openQuery } from '../../temporal/visibility';
 import { PING, PROBE_WORKFLOW, TRIAL_WORKFLOW } from '../../core/names';
 import type { Gateway } from './gateway';
 import { HttpError } from './requests';
@@ -20,7 +20,7 @@ function cached<T>(read: () => Promise<T>): () => Promise<T> {
 export class Status {
   readonly health = cached(() => this.probe());
   /** The count is raised for each trial let in, so that a burst cannot outrun the index. */
-  private readonly queue = cached(async () => ({ length: await this.count('queued') }));
+  readonly queue = cached(async () => ({ length: await this.count('queued') }));
 
   constructor(private readonly gateway: Gateway) {
     const registers = [gateway.registry];

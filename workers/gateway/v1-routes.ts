@@ -1,29 +1,57 @@
-import type { FastifyInstance } from 'fastify';
 import { z } from 'zod';
-import { FILE } from '../../activities/store/store';
-import { taskDirIn } from '../../activities/task/runnable';
+import { taskDirIn } from '../../activities/task/find';
 import { offersTools } from '../../activities/task/task';
 import { checkSelection } from '../../activities/tools/registry';
-import { cancelLabelled } from '../../activities/visibility';
 import { describe } from '../../client/describe';
 import { NotFoundError } from '../../client/errors';
 import { Groups } from '../../client/groups';
-import { listTrials } from '../../client/listing';
 import type { Final, Runs } from '../../client/runs';
 import { InputError } from '../../core/errors';
-import type { GroupSpec } from '../../core/group';
-import { labelsFromTerms } from '../../core/names';
+import { groupRequestSchema, groupResultSchema, pendingGroupSchema, type GroupSpec } from '../../core/group';
+import { GROUP_LABEL, labelsFromTerms, RUN_LABEL } from '../../core/names';
 import { parseInput } from '../../core/parse';
-import { labelsSchema, parseTrialId, type TrialSpec } from '../../core/request';
-import { STATUSES } from '../../core/result';
+import { labelsSchema, trialRequestSchema, type TrialSpec } from '../../core/request';
+import { pendingTrialSchema, STATUSES, trialResultSchema } from '../../core/result';
+import { FILE } from '../../store/store';
+import { cancelLabelled } from '../../temporal/visibility';
 import type { Gateway } from './gateway';
-import { longPoll, type WithId } from './requests';
+import { longPoll, waitSchema } from './requests';
+import { bytes, failure, idParams, type Api } from './schemas';
 import type { Status } from './status';
 
+const TRIAL = {
+  name: 'Trial',
+  request: trialRequestSchema.meta({ id: 'TrialRequest', description: 'Unknown keys are refused.' }),
+  state: z.xor([
+    trialResultSchema.meta({ id: 'TrialResult' }),
+    pendingTrialSchema.meta({ id: 'PendingTrial' }),
+  ]),
+};
+const GROUP = {
+  name: 'Group',
+  request: groupRequestSchema.meta({ id: 'GroupRequest', description: 'Unknown keys are refused.' }),
+  state: z.xor([
+    groupResultSchema.meta({ id: 'GroupResult' }),
+    pendingGroupSchema.meta({ id: 'PendingGroup' }),
+  ]),
+};
+const cancelledSchema = z.object({ cancelled: z.int(), ids: z.array(z.string()) }).meta({ id: 'Cancelled' });
+
 const STORED_FILES = [
-  { route: 'trajectory', file: FILE.trajectory, type: 'application/json' },
-  { route: FILE.routedExperts, file: FILE.routedExperts, type: 'application/octet-stream' },
-  { route: 'patch', file: FILE.finalPatch, type: 'application/octet-stream' },
+  {
+    route: FILE.routedExperts,
+    file: FILE.routedExperts,
+    operationId: 'getRoutedExperts',
+    summary: 'Rows × layers × top_k.',
+    answer: bytes('A NumPy file.'),
+  },
+  {
+    route: 'patch',
+    file: FILE.finalPatch,
+    operationId: 'getPatch',
+    summary: "The agent's work.",
+    answer: bytes('A binary git patch.'),
+  },
 ];
 
 const term = z.string().regex(/^[^=]+=/, 'must have the form key=value');
@@ -33,13 +61,17 @@ export const labelQuerySchema = z.strictObject({
     .optional()
     .describe('key=value. Repeat it; all must match.'),
 });
-export const listQuerySchema = labelQuerySchema.extend({
+const listQuerySchema = labelQuerySchema.extend({
   status: z.enum(STATUSES).optional(),
+  task: z.string().optional(),
+  run: z.string().optional().describe('The name of a "trialflow run".'),
+  min_reward: z.coerce.number().optional(),
+  max_reward: z.coerce.number().optional(),
   limit: z.coerce.number().int().min(1).max(10_000).default(100),
   offset: z.coerce.number().int().min(0).default(0),
 });
 
-function labelsIn({ label = [] }: z.output<typeof labelQuerySchema>): Record<string, string> {
+export function labelsIn({ label = [] }: z.output<typeof labelQuerySchema>): Record<string, string> {
   const terms = [...new Set([label].flat())];
   const labels = parseInput(labelsSchema, labelsFromTerms(terms), 'Invalid label');
   if (Object.keys(labels).length < terms.length)
@@ -49,18 +81,33 @@ function labelsIn({ label = [] }: z.output<typeof labelQuerySchema>): Record<str
 
 /** PUT, GET and DELETE, alike for trials and groups. */
 function lifecycleRoutes<Result extends Final, Pending extends { status: string }>(
-  app: FastifyInstance,
+  app: Api,
   gateway: Gateway,
   status: Status,
   runs: Runs<Result, Pending>,
+  kind: { name: string; request: z.ZodType; state: z.ZodType },
 ): void {
   const path = `/v1/${runs.kind}s/:id`;
   const origin = { timeouts: gateway.timeouts };
 
-  app.put<WithId>(path, async (request, reply) => {
+  const submit = {
+    operationId: `submit${kind.name}`,
+    summary: 'Starts it and answers at once.',
+    params: idParams,
+    body: kind.request,
+    response: {
+      200: kind.state.describe('The same request had started it already.'),
+      201: kind.state.describe('Started.'),
+      409: failure('The id belongs to another request.'),
+      413: failure('The body is too large.'),
+      429: failure('The queue is full.'),
+    },
+  };
+  app.put(path, { schema: submit }, async (request, reply) => {
     const { id } = request.params;
     const spec: TrialSpec & Partial<GroupSpec> = runs.parse(id, request.body, origin);
     try {
+      gateway.shelf.assertKnown(spec.agent.name);
       // A gateway without the tasks leaves this to the host that admits the trial.
       const dir = gateway.tasksDir === undefined ? undefined : taskDirIn(gateway.tasksDir, spec.task);
       const isOpen = spec.agent.name === 'tool' && dir !== undefined && offersTools(dir);
@@ -72,17 +119,36 @@ function lifecycleRoutes<Result extends Final, Pending extends { status: string 
         throw error instanceof NotFoundError ? refusal : error;
       });
     }
-    const created = await runs.submit(id, spec, origin);
+    const pinned = await gateway.pins.pinNamed(gateway.tasksDir, spec.task);
+    const { [RUN_LABEL]: run, [GROUP_LABEL]: group } = spec.labels;
+    const batch = run !== undefined && spec.n === undefined && { run, group };
+    const created = await runs.submit(id, spec, { ...origin, pinned, ...batch });
     return reply.code(created ? 201 : 200).send(await runs.get(id));
   });
 
-  app.get<WithId>(path, (request, reply) =>
-    longPoll(request, reply, gateway.closing, (signal) => runs.wait(request.params.id, signal)),
+  const get = {
+    operationId: `get${kind.name}`,
+    summary: 'The result, or the state so far.',
+    params: idParams,
+    querystring: waitSchema,
+    response: { 200: kind.state.describe('Final unless queued or running.') },
+  };
+  app.get(path, { schema: get }, (request, reply) =>
+    longPoll(request.query.wait, reply, gateway.closing, (signal) => runs.wait(request.params.id, signal)),
   );
 
-  app.delete<WithId>(path, async (request, reply) => {
+  const cancel = {
+    operationId: `cancel${kind.name}`,
+    summary: 'Cancels it, even if it is submitted a little later.',
+    params: idParams,
+    response: {
+      200: kind.state.describe('It has ended.'),
+      202: kind.state.describe('It is being cleaned up.'),
+    },
+  };
+  app.delete(path, { schema: cancel }, async (request, reply) => {
     const { id } = request.params;
-    const type = (await describe(runs.client, parseTrialId(id)))?.type ?? runs.kind;
+    const type = (await describe(runs.client, id))?.type ?? runs.kind;
     if (type !== runs.kind) throw new NotFoundError(`"${id}" is a ${type}, not a ${runs.kind}.`);
     await runs.cancelEvenIfEarly(id);
     const state = await runs.get(id);
@@ -90,32 +156,50 @@ function lifecycleRoutes<Result extends Final, Pending extends { status: string 
   });
 }
 
-export function v1Routes(app: FastifyInstance, gateway: Gateway, status: Status): void {
+export function v1Routes(app: Api, gateway: Gateway, status: Status): void {
   const { trials } = gateway;
-  lifecycleRoutes(app, gateway, status, trials);
-  lifecycleRoutes(app, gateway, status, new Groups(trials));
+  lifecycleRoutes(app, gateway, status, trials, TRIAL);
+  lifecycleRoutes(app, gateway, status, new Groups(trials), GROUP);
 
-  app.get('/v1/trials', async (request) => {
-    const query = parseInput(listQuerySchema, request.query, 'Invalid query');
-    const end = query.offset + query.limit;
-    const found = await listTrials(trials, { labels: labelsIn(query), status: query.status, limit: end + 1 });
-    return { trials: found.slice(query.offset, end), next_offset: found.length > end ? end : null };
+  const list = {
+    operationId: 'listTrials',
+    summary: 'Unfinished trials, then finished ones, each newest first.',
+    querystring: listQuerySchema,
+    response: {
+      200: z.object({ trials: z.array(TRIAL.state), next_offset: z.int().nullable() }).describe('One page.'),
+    },
+  };
+  app.get('/v1/trials', { schema: list }, async ({ query }) => {
+    const { status, task, run, limit, offset, min_reward: minReward, max_reward: maxReward } = query;
+    const filter = { labels: labelsIn(query), status, task, run, minReward, maxReward };
+    const found = await gateway.listing.list({ ...filter, offset, limit: limit + 1 });
+    return { trials: found.slice(0, limit), next_offset: found.length > limit ? offset + limit : null };
   });
 
-  app.delete('/v1/trials', async (request) => {
-    const labels = labelsIn(parseInput(labelQuerySchema, request.query, 'Invalid query'));
+  const cancel = {
+    operationId: 'cancelLabelled',
+    summary: 'Cancels the trials and groups that have these labels.',
+    querystring: labelQuerySchema,
+    response: { 200: cancelledSchema.describe('The trials.') },
+  };
+  app.delete('/v1/trials', { schema: cancel }, async ({ query }) => {
+    const labels = labelsIn(query);
     if (Object.keys(labels).length === 0)
       throw new InputError('Say which trials to cancel, with ?label=key=value.');
     const ids = await cancelLabelled(trials.client, trials.store, trials.taskQueue, labels);
     return { cancelled: ids.length, ids };
   });
 
-  for (const { route, file, type } of STORED_FILES) {
-    app.get<WithId>(`/v1/trials/:id/${route}`, async (request, reply) => {
+  for (const { route, file, answer, ...about } of STORED_FILES) {
+    const schema = { ...about, params: idParams, response: { 200: answer } };
+    app.get(`/v1/trials/:id/${route}`, { schema }, async (request, reply) => {
       const trial = await trials.get(request.params.id);
-      const bytes = await trials.store.get(trial.id, file);
-      if (!bytes) throw new NotFoundError(`The trial "${trial.id}" is ${trial.status} and has no ${route}.`);
-      return reply.type(type).send(bytes);
+      const isPatch = file === FILE.finalPatch;
+      const stored = await trials.store.download(trial.id, file);
+      const why = isPatch && 'no_patch' in trial ? `: ${trial.no_patch ?? ''}` : '.';
+      if (!stored)
+        throw new NotFoundError(`The trial "${trial.id}" is ${trial.status} and has no ${route}${why}`);
+      return reply.type('application/octet-stream').send(stored);
     });
   }
 }

@@ -1,9 +1,9 @@
 /** Reads mini-swe-agent's YAML configs as they are. */
 import { InputError, messageOf } from '../../../core/errors';
 import { MAX_TURNS } from '../../../core/request';
-import { readYaml, type YamlFile } from '../../yaml';
+import { readYaml, type YamlFile } from '../../../system/yaml';
 import { actionPattern } from '../actions';
-import type { AgentConfig, TemplateName } from '../config';
+import type { AgentConfig, TemplateName } from '../../../core/agent-config';
 import { merged, SECTION_NAMES, sectionsSchema, unreadKeys, type Sections } from './sections';
 import { TemplateError, tryTemplates } from './templates';
 

@@ -1,9 +1,9 @@
 /** Gives a config's templates the variables that mini-swe-agent gives them. */
 import { hostname, machine, release, type, version } from 'node:os';
+import { TEMPLATE_NAMES, type AgentConfig, type TemplateName } from '../../../core/agent-config';
 import { messageOf, TrialError } from '../../../core/errors';
 import type { CommandRun } from '../../../core/trajectory';
-import { TEMPLATE_NAMES, type AgentConfig, type TemplateName } from '../config';
-import { OUT_OF_MEMORY, TIMED_OUT } from '../prompts';
+import { OUT_OF_MEMORY, TIMED_OUT } from '../../tools/bash';
 import { compileJinja, type Render } from './jinja';
 
 /** How far the trial has come. */

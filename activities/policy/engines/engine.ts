@@ -11,6 +11,8 @@ export interface GenerationRequest {
   requestId: string;
   /** The rows of routed experts that are held already. */
   heldRows: number;
+  /** From the engine's description. */
+  adapter?: string | undefined;
 }
 
 export interface Generation {
@@ -23,10 +25,23 @@ export interface Generation {
   routing?: Int16Array;
 }
 
+/** What a server says of a model name. Any of it may be hidden. */
+export interface Description {
+  contextLength?: number | undefined;
+  /** The LoRA that the name stands for. */
+  adapter?: string | undefined;
+  /** The refusal which shows that `adapter` was a wrong guess, and that the base model is meant. */
+  isLabelIf?: RegExp;
+}
+
 /** How one kind of server is asked for tokens. */
 export interface Engine {
   /** Under the server's root, which is the base URL without its `/v1`. */
   path: string;
+  /** Whether it samples the base model whatever `policy.model` says. */
+  ignoresModel?: boolean;
+  /** Never throws. `get` gives the JSON at a path under the root: null if there is none, undefined if the server did not answer. */
+  describe(get: (path: string) => Promise<unknown>, model: string): Promise<Description>;
   body(request: GenerationRequest): object;
   /** Throws if this is not a generation. */
   read(body: unknown, request: GenerationRequest): Generation;

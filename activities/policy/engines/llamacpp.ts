@@ -1,5 +1,9 @@
 import { z } from 'zod';
 import { usableLogprob, type Engine } from './engine';
+import { lengthSchema } from './model-list';
+
+/** That of one slot. /v1/models has only the length that the model was trained on. */
+const propsSchema = z.object({ default_generation_settings: z.object({ n_ctx: lengthSchema }) });
 
 const replySchema = z.object({
   tokens: z.array(z.int()),
@@ -24,6 +28,11 @@ function aligned(ids: number[], listed: { id: number; logprob: number | null }[]
 /** It stops at the model's own end tokens, and reports neither routing nor weight versions. */
 export const llamacpp: Engine = {
   path: '/completion',
+
+  async describe(get) {
+    const { data } = propsSchema.safeParse(await get('/props'));
+    return { contextLength: data?.default_generation_settings.n_ctx };
+  },
 
   body({ sampling: { repetition_penalty = 1, ...sampling }, ids, maxTokens }) {
     return {

@@ -1,6 +1,7 @@
 import { z } from 'zod';
-import { fromNpy } from '../../tokens/routing';
+import { fromNpy } from '../tokens/routing';
 import { allStopIds, usableLogprob, type Engine } from './engine';
+import { modelListSchema } from './model-list';
 
 const choiceSchema = z.object({
   token_ids: z.array(z.int(), 'is missing; vLLM has had return_token_ids since 0.10.2'),
@@ -18,6 +19,12 @@ const replySchema = z.object({ choices: z.tuple([choiceSchema]) });
 export const vllm: Engine = {
   path: '/v1/completions',
 
+  async describe(get, model) {
+    const cards = modelListSchema.parse(await get('/v1/models'));
+    const base = cards.find(({ id }) => id === model)?.parent ?? model;
+    return { contextLength: cards.find(({ id }) => id === base)?.max_model_len };
+  },
+
   body: (request) => ({
     // Left out, these would come from the model's generation config and change the distribution unseen.
     temperature: 1,
@@ -25,6 +32,8 @@ export const vllm: Engine = {
     top_k: -1,
     min_p: 0,
     repetition_penalty: 1,
+    presence_penalty: 0,
+    frequency_penalty: 0,
     ...request.sampling,
     model: request.spec.model,
     request_id: request.requestId,
@@ -33,6 +42,7 @@ export const vllm: Engine = {
     stop_token_ids: allStopIds(request),
     logprobs: 0,
     return_token_ids: true,
+    return_weight_versions: true,
     ...(request.spec.routed_experts && { routed_experts_prompt_start: request.heldRows }),
   }),
 

@@ -1,12 +1,11 @@
 import dockerignore from '@balena/dockerignore';
-import { createHash } from 'node:crypto';
-import { createReadStream, realpathSync } from 'node:fs';
-import { lstat, readdir, readlink } from 'node:fs/promises';
+import { realpathSync } from 'node:fs';
+import { readdir } from 'node:fs/promises';
 import { join } from 'node:path';
 import type { Readable } from 'node:stream';
 import { pack } from 'tar-fs';
-import { sha256 } from '../../../core/digest';
-import { readText } from '../../files';
+import { FileSet } from '../../../system/file-set';
+import { readText } from '../../../system/files';
 
 /** A tar archive of a folder, owned by root as Docker's own client sends it. */
 export function archive(
@@ -22,14 +21,10 @@ export function archive(
 }
 
 /** The files of a task's `environment/` that Docker would be sent. */
-export class BuildContext {
-  private constructor(
-    readonly dir: string,
-    private readonly names: string[],
-  ) {}
-
+export class BuildContext extends FileSet {
   static async read(dir: string, dockerfile = 'Dockerfile'): Promise<BuildContext> {
-    const rules = dockerignore({ ignorecase: false }).add(readText(join(dir, '.dockerignore')) ?? '');
+    const ignored = readText(join(dir, `${dockerfile}.dockerignore`)) ?? readText(join(dir, '.dockerignore'));
+    const rules = dockerignore({ ignorecase: false }).add(ignored ?? '');
     const kept = new Set<string>();
     const walk = async (folder: string): Promise<boolean> => {
       let any = false;
@@ -46,37 +41,6 @@ export class BuildContext {
     };
     await walk('.');
     return new BuildContext(dir, [...kept].sort());
-  }
-
-  /** Changes whenever the content may have. Much cheaper than `hash`. */
-  async fingerprint(): Promise<string> {
-    const stats = await Promise.all(this.names.map((name) => lstat(join(this.dir, name))));
-    return sha256(
-      JSON.stringify([
-        this.dir,
-        this.names,
-        stats.map((stat) => [stat.ino, stat.size, stat.mode, stat.ctimeMs]),
-      ]),
-    );
-  }
-
-  /** A hash of names, modes and content. */
-  async hash(): Promise<string> {
-    const hash = createHash('sha256');
-    for (const name of this.names) {
-      const path = join(this.dir, name);
-      const stat = await lstat(path);
-      hash.update(
-        JSON.stringify([
-          name,
-          stat.mode,
-          stat.isFile() ? stat.size : 0,
-          stat.isSymbolicLink() ? await readlink(path) : '',
-        ]),
-      );
-      if (stat.isFile()) for await (const chunk of createReadStream(path)) hash.update(chunk as Buffer);
-    }
-    return hash.digest('hex');
   }
 
   archive(): Readable {

@@ -1,33 +1,20 @@
 import Docker from 'dockerode';
-import { existsSync } from 'node:fs';
-import { homedir } from 'node:os';
-import { join } from 'node:path';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { InputError, messageOf } from '../../../core/errors';
+import { endpoint } from './endpoint';
 
 /** How to wait while the engine is creating or removing the same container for someone else. */
 export const BUSY = { tries: 600, delayMs: 50 };
 
-/** Connects as DOCKER_HOST and its companions say. */
 export function dockerEngine(): Docker {
+  const { options } = endpoint();
   try {
-    return new Docker();
+    return new Docker(options);
   } catch (error) {
     throw new InputError(
       `DOCKER_HOST=${process.env.DOCKER_HOST ?? ''} is not a Docker address: ${messageOf(error)}`,
     );
   }
-}
-
-/** For the `docker` command: the engine that dockerode uses, whatever the current context is, and none of the worker's secrets. */
-export function clientEnv(): NodeJS.ProcessEnv {
-  const kept = /^(PATH|HOME|SSH_AUTH_SOCK|DOCKER_(HOST|CONFIG|CERT_PATH|TLS_VERIFY))$/;
-  const desktop = join(homedir(), '.docker', 'run', 'docker.sock');
-  return {
-    DOCKER_HOST: `unix://${existsSync(desktop) ? desktop : '/var/run/docker.sock'}`,
-    DOCKER_CONFIG: join(homedir(), '.docker'),
-    ...Object.fromEntries(Object.entries(process.env).filter(([name, value]) => kept.test(name) && value)),
-  };
 }
 
 /** Returns whether it was this call that removed it. */

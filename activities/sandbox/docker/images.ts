@@ -1,31 +1,24 @@
 import type Docker from 'dockerode';
 import { existsSync } from 'node:fs';
-import { mkdir, readFile, rm, stat, writeFile } from 'node:fs/promises';
+import { mkdir, rm, stat, writeFile } from 'node:fs/promises';
 import { join } from 'node:path';
 import { digestOf } from '../../../core/digest';
-import { TrialError } from '../../../core/errors';
-import { listDir, nullIfMissing } from '../../files';
-import { withLock } from '../../lock';
-import { SharedWork } from '../../shared-work';
+import { listDir, nullIfMissing } from '../../../system/files';
+import { withLock } from '../../../system/lock';
+import { SharedWork } from '../../../system/shared-work';
+import { variable } from '../../../system/variable';
 import type { Task } from '../../task/task';
-import { withTag } from '../container';
+import { outlastingOutages } from '../registry';
+import { BuildError } from '../sandbox';
 import { BuildContext, ContextHashes } from './build-context';
 import { nullOn, statusOf } from './engine';
-import { follow } from './progress';
+import { build, pull, type Recipe } from './fetch';
 
 const REPOSITORY = 'trialflow-task';
 
-/** Syntax that the classic builder does not know. */
-const NEEDS_BUILDKIT =
-  /^#\s*syntax\s*=|^\s*(RUN|COPY|ADD)\s+(--(mount|chmod|link|network)\b|--\S+\s+--(chmod|link)\b)|^\s*(RUN|COPY)\b.*<<-?["']?\w+["']?(\s|$)/im;
+const ARCHITECTURES: Record<string, string> = { x86_64: 'amd64', aarch64: 'arm64' };
 
-export interface Recipe {
-  dir: string;
-  /** Relative to `dir`. */
-  dockerfile: string;
-  buildargs?: Record<string, string>;
-  target?: string;
-}
+const defaultPlatform = (): string | undefined => variable('DOCKER_DEFAULT_PLATFORM');
 
 /** Builds or pulls each image once, however many trials and processes want it. */
 export class Images {
@@ -45,18 +38,21 @@ export class Images {
       : this.pulled(image, signal);
   }
 
-  async pulled(image: string, signal: AbortSignal): Promise<string> {
-    if (!(await this.exists(image)))
-      await this.work.join(image, signal, (shared) => this.pull(image, shared));
+  async pulled(image: string, signal: AbortSignal, platform = defaultPlatform()): Promise<string> {
+    if (await this.exists(image, platform)) return image;
+    await this.work.join(`${image} ${platform}`, signal, (shared) =>
+      outlastingOutages(() => pull(this.docker, image, platform, shared), shared),
+    );
     return image;
   }
 
   async built(recipe: Recipe, signal: AbortSignal): Promise<string> {
-    const { dir, dockerfile, buildargs = {}, target } = recipe;
+    const { dir, dockerfile, buildargs = {}, target, platform = defaultPlatform() } = recipe;
     if (dockerfile.startsWith('..') || !existsSync(join(dir, dockerfile)))
-      throw new TrialError('task', `Cannot build ${dir}: it does not hold ${dockerfile}.`);
+      throw new BuildError(`Cannot build ${dir}: it does not hold ${dockerfile}.`);
     const context = await BuildContext.read(dir, dockerfile);
-    const hash = digestOf([await this.hashes.of(context), dockerfile, buildargs, target ?? '']).slice(0, 32);
+    const inputs = [await this.hashes.of(context), dockerfile, buildargs, target ?? ''];
+    const hash = digestOf(platform ? [...inputs, platform] : inputs).slice(0, 32);
     const name = `${REPOSITORY}:${hash}`;
     const entry = join(this.ledger, hash);
     if (existsSync(entry)) await writeFile(entry, name);
@@ -68,7 +64,10 @@ export class Images {
         async () => {
           if (await this.exists(name)) return;
           await writeFile(entry, name);
-          await this.build(context, recipe, name, shared);
+          await outlastingOutages(
+            () => build(this.docker, name, context, { ...recipe, platform }, shared),
+            shared,
+          );
         },
         shared,
       );
@@ -76,54 +75,26 @@ export class Images {
     return name;
   }
 
-  async prune(unusedSince: number): Promise<void> {
+  async prune(unusedSince: number): Promise<number> {
+    let removed = 0;
     for (const hash of listDir(this.ledger)) {
       const entry = join(this.ledger, hash);
       if (((await stat(entry).catch(nullIfMissing))?.mtimeMs ?? Infinity) >= unusedSince) continue;
       try {
         await this.docker.getImage(`${REPOSITORY}:${hash}`).remove().catch(nullOn(404));
         await rm(entry, { force: true });
+        removed++;
       } catch (error) {
         // A container still uses it.
         if (statusOf(error) !== 409) throw error;
       }
     }
+    return removed;
   }
 
-  private async exists(name: string): Promise<boolean> {
-    return (await this.docker.getImage(encodeURI(name)).inspect().catch(nullOn(404, 400))) !== null;
-  }
-
-  private async pull(image: string, abortSignal: AbortSignal): Promise<void> {
-    // Without a tag the engine would pull every tag of the repository.
-    const failure = await follow(this.docker.pull(withTag(image), { abortSignal }), abortSignal);
-    if (failure === undefined) return;
-    const message = `Cannot pull ${image}: ${failure}. Check the image's name, or pull it with "docker pull" first.`;
-    // A registry's hiccup or rate limit is worth the step's retries.
-    if (/not found|denied|unauthorized|invalid reference|unknown|no such host/i.test(failure))
-      throw new TrialError('task', message);
-    throw new Error(message);
-  }
-
-  private async build(
-    context: BuildContext,
-    { dir, ...options }: Recipe,
-    name: string,
-    abortSignal: AbortSignal,
-  ): Promise<void> {
-    const dockerfile = join(dir, options.dockerfile);
-    const version = NEEDS_BUILDKIT.test(await readFile(dockerfile, 'utf8')) ? '2' : '1';
-    // On an engine started with --bridge=none the classic builder goes without a network, but BuildKit must be told to.
-    const offline = version === '2' && !(await this.docker.getNetwork('bridge').inspect().catch(nullOn(404)));
-    const started = this.docker.buildImage(context.archive(), {
-      ...options,
-      t: name,
-      forcerm: true,
-      version,
-      ...(offline && { networkmode: 'none' }),
-      abortSignal,
-    });
-    const failure = await follow(started, abortSignal);
-    if (failure !== undefined) throw new TrialError('task', `Cannot build ${dockerfile}: ${failure}`);
+  private async exists(name: string, platform?: string): Promise<boolean> {
+    const found = await this.docker.getImage(encodeURI(name)).inspect().catch(nullOn(404, 400));
+    const wanted = platform?.split('/')[1];
+    return found !== null && (!wanted || found.Architecture === (ARCHITECTURES[wanted] ?? wanted));
   }
 }

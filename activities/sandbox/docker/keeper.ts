@@ -13,3 +13,14 @@ export const keeperCommand = (expiresAt: number): string[] => [
   KEEPER,
   String(Math.ceil(expiresAt / 1000)),
 ];
+
+const INTERPRETER = /(^|\/)((ba|da|a|k|z)?sh|python[\d.]*|node|ruby|perl|R)$/;
+
+/** An ENTRYPOINT without the bare shell or interpreter that it ends in. That would take the keeper for a script, and exit. */
+export function withoutInterpreter(words: string[]): string[] {
+  const at = words.findLastIndex((word) => !word.startsWith('-'));
+  // After `-c SCRIPT`, a word only names the script.
+  const isBare =
+    INTERPRETER.test(words[at] ?? '') && !/\s/.test(words[at] ?? '') && !/^-\w*c$/.test(words[at - 2] ?? '');
+  return isBare ? withoutInterpreter(words.slice(0, at)) : words;
+}

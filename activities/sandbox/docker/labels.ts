@@ -7,6 +7,10 @@ export const LABEL = {
   expires: 'trialflow.expires',
   /** On a container that has a way out only at times: the network that is that way. */
   egress: 'trialflow.egress',
+  /** On a container that keeps others to an allowlist. */
+  gate: 'trialflow.gate',
+  /** On the agent's container of a task with an allowlist: how many gates its sandbox has. */
+  gates: 'trialflow.gates',
   /** On the agent's container of a Compose project: how many containers the project has. */
   containers: 'trialflow.containers',
 };

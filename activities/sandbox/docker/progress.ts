@@ -3,10 +3,13 @@ import { addAbortSignal, Readable } from 'node:stream';
 import { stripVTControlCharacters } from 'node:util';
 import { z } from 'zod';
 import { messageOf } from '../../../core/errors';
+import type { ImageFailure } from '../registry';
 import { statusOf } from './engine';
 
 const eventSchema = z.object({
   id: z.string().optional(),
+  errorDetail: z.object({ message: z.string().optional() }).optional(),
+  /** Deprecated. */
   error: z.string().optional(),
   stream: z.string().default(''),
   aux: z.unknown().optional(),
@@ -38,13 +41,13 @@ function logOf({ id, stream, aux }: z.output<typeof eventSchema>): string {
 export async function follow(
   started: Promise<NodeJS.ReadableStream>,
   signal: AbortSignal,
-): Promise<string | undefined> {
+): Promise<ImageFailure | undefined> {
   let response: NodeJS.ReadableStream;
   try {
     response = await started;
   } catch (error) {
     if (statusOf(error) === undefined) throw error;
-    return messageOf(error).trim();
+    return { verdict: messageOf(error).trim() };
   }
   if (!(response instanceof Readable)) throw new TypeError('dockerode did not return a stream');
   const progress = addAbortSignal(signal, response);
@@ -55,12 +58,12 @@ export async function follow(
       if (line.trim() === '') continue;
       const event = eventSchema.parse(JSON.parse(line));
       tail = (tail + logOf(event)).slice(-1000);
-      failure ??= event.error;
+      failure ??= event.errorDetail?.message ?? event.error;
     }
   } finally {
     // Only this event makes dockerode close a BuildKit session, whose socket would keep the process alive.
     // Destroyed first, or the half-read connection would be used again.
     if (!progress.readableEnded) progress.destroy().emit('end');
   }
-  return failure === undefined ? undefined : stripVTControlCharacters(`${failure}\n${tail}`).trim();
+  return failure === undefined ? undefined : { verdict: failure.trim(), log: stripVTControlCharacters(tail) };
 }

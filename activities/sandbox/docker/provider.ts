@@ -5,10 +5,12 @@ import pLimit, { type Limit } from 'p-limit';
 import { z } from 'zod';
 import { sha256 } from '../../../core/digest';
 import { InputError, messageOf, TrialError } from '../../../core/errors';
-import { inTurn } from '../../shared-work';
+import { inTurn } from '../../../system/shared-work';
+import { MAIN_SERVICE } from '../../task/config';
 import type { Feature } from '../../task/features';
 import { Connections } from '../connections';
 import type { Gaps } from '../gaps';
+import { Entrypoints } from '../housekeeping/entrypoint';
 import type { Backend, RunnerSandbox } from '../runner-sandbox';
 import {
   SandboxBrokenError,
@@ -17,18 +19,29 @@ import {
   type SandboxRef,
   type SandboxSpec,
 } from '../sandbox';
+import { namesHostFault, startFailure } from '../start-failure';
+import type { GateKit } from './compose/gates';
+import { escaped, unescaped } from './compose/model';
 import { removeProject, startProject, vettedModel, withImages } from './compose/project';
-import { containerBackend } from './container';
+import { containerBackend, whyEnded } from './container';
+import { endpoint } from './endpoint';
 import { BUSY, dockerEngine, nullOn, removeContainer, statusOf } from './engine';
+import { CAPABILITIES, engineResolvers, gateCommand, gateImage, Gates } from './gate/gate';
 import { Images } from './images';
-import { keeperCommand } from './keeper';
+import { keeperCommand, withoutInterpreter } from './keeper';
 import { having, LABEL, labelsOf } from './labels';
+import { Pulse } from './pulse';
 import { Watchdogs } from './watchdogs';
 
 /** Starting a container is mostly CPU work. In turn, a burst's first trials begin at once and its last no later. */
 const STARTS_PER_CPU = 2;
 
-const infoSchema = z.object({ ServerVersion: z.string(), DockerRootDir: z.string(), NCPU: z.number() });
+const infoSchema = z.object({
+  ServerVersion: z.string(),
+  DockerRootDir: z.string(),
+  NCPU: z.number(),
+  Architecture: z.string(),
+});
 
 export interface DockerOptions {
   hostId: string;
@@ -43,21 +56,30 @@ export interface DockerOptions {
 }
 
 export class DockerProvider implements SandboxProvider {
-  readonly features: readonly Feature[] = ['own-root', 'compose', 'network-switch', 'gpus'];
+  readonly features: readonly Feature[] = [
+    'own-root',
+    'compose',
+    'network-switch',
+    'network-allowlist',
+    'gpus',
+  ];
   private readonly docker = dockerEngine();
   private readonly connections = new Connections();
   private readonly images: Images;
   private readonly watchdogs: Watchdogs;
+  private readonly entrypoints = new Entrypoints();
+  private readonly pulse: Pulse;
   private starting?: Limit;
   private engineInfo?: z.output<typeof infoSchema>;
 
   constructor(private readonly options: DockerOptions) {
     this.images = new Images(this.docker, options.imageLedger);
+    this.pulse = new Pulse(this.docker, options.hostId);
     this.watchdogs = new Watchdogs(options.watchedDir);
   }
 
   async check(): Promise<string> {
-    const address = process.env.DOCKER_HOST ?? 'its default socket';
+    const { address } = endpoint();
     try {
       await (this.docker.ping as (options: object) => Promise<unknown>).call(this.docker, {
         abortSignal: AbortSignal.timeout(10_000),
@@ -87,31 +109,40 @@ export class DockerProvider implements SandboxProvider {
 
   async create(spec: SandboxSpec, signal: AbortSignal): Promise<RunnerSandbox> {
     const { composeFile } = spec.task.environment;
+    const since = Date.now();
     const what = await (composeFile === undefined
       ? this.createContainer(spec, signal)
       : this.createProject(composeFile, spec, signal));
     signal.throwIfAborted();
+    let sandbox: RunnerSandbox | undefined;
     try {
-      const sandbox = await this.open(spec);
+      sandbox = await this.open(spec);
       await sandbox.prepare();
+      if (this.watchdogs.has(spec))
+        await this.entrypoints.awaitHandover(sandbox, spec.task, keeperCommand(0).slice(0, -1), signal);
       return sandbox;
     } catch (error) {
-      if (error instanceof SandboxBrokenError)
-        throw new TrialError('task', `Cannot use ${what}: ${error.detail}`);
-      if (!(error instanceof SandboxLostError) || !this.watchdogs.has(spec)) throw error;
+      if (sandbox && error instanceof SandboxBrokenError) throw startFailure(sandbox, error, what);
+      if (sandbox || !(error instanceof SandboxLostError) || !this.watchdogs.has(spec)) throw error;
+      // It was gone before it could be opened, and only the engine's events tell why.
+      const name = this.nameOf(spec);
+      const hasMemoryLimit = !!spec.task.environment.memoryMb;
+      const why = await whyEnded(this.docker, { id: name, name, since, hasMemoryLimit, hasEntrypoint: true });
+      if (why instanceof SandboxLostError) throw why;
       throw new TrialError(
-        'sandbox',
-        `The container of ${what} ended as it started. An ENTRYPOINT must stay up, or end with: exec "$@"`,
+        'task',
+        `The container of ${what} ended as it started: ${why.detail}. An ENTRYPOINT must stay up, or end with: exec "$@"`,
       );
     }
   }
 
   open(ref: SandboxRef): Promise<RunnerSandbox> {
     const name = this.nameOf(ref);
-    return this.connections.open(name, () =>
-      containerBackend(this.docker, name, this.labelsOf(ref), this.watchdogs.dirOf(ref)).then(
-        this.options.adapt,
-      ),
+    return this.connections.open(name, async () =>
+      containerBackend(this.docker, name, this.labelsOf(ref), this.watchdogs.dirOf(ref), {
+        pulse: this.pulse,
+        storage: await this.storagePath(),
+      }).then(this.options.adapt),
     );
   }
 
@@ -145,7 +176,7 @@ export class DockerProvider implements SandboxProvider {
     return existsSync(DockerRootDir) ? DockerRootDir : undefined;
   }
 
-  prune(unusedSince: number): Promise<void> {
+  prune(unusedSince: number): Promise<number> {
     return this.images.prune(unusedSince);
   }
 
@@ -156,17 +187,28 @@ export class DockerProvider implements SandboxProvider {
   /** Returns what the sandbox was made from, for messages. */
   private async createContainer(spec: SandboxSpec, signal: AbortSignal): Promise<string> {
     const image = await this.images.ensure(spec.task, signal);
-    const { Config } = await this.docker.getImage(encodeURI(image)).inspect();
-    if (Config.Entrypoint?.length) this.watchdogs.start(spec, this.labelsOf(spec));
-    const options = { name: this.nameOf(spec), ...(await this.containerOptions(spec, image)) };
+    const entrypoint = await this.entrypointOf(image);
+    const gate = spec.task.environment.hasAllowlist ? await this.gateImage(signal) : undefined;
+    if (entrypoint.length > 0 || gate) this.watchdogs.start(spec, this.labelsOf(spec));
+    const options = {
+      name: this.nameOf(spec),
+      ...(await this.containerOptions(spec, image)),
+      Entrypoint: entrypoint.length > 0 ? entrypoint : [''],
+    };
     const { NCPU } = await this.info();
     this.starting ??= pLimit(STARTS_PER_CPU * NCPU);
-    await inTurn(this.starting, signal, () => this.start(options, signal)).catch(refusal(image));
+    await inTurn(this.starting, signal, async () => {
+      if (gate) await this.startGate(spec, gate, signal);
+      await this.start(options, signal).catch(refusal(image));
+    });
     return `the image ${image}`;
   }
 
   private async createProject(file: string, spec: SandboxSpec, signal: AbortSignal): Promise<string> {
     const model = await withImages(await vettedModel(file, spec, signal), this.images, signal);
+    const main = model.services[MAIN_SERVICE];
+    if (main?.image !== undefined && !main.command)
+      main.entrypoint ??= (await this.entrypointOf(unescaped(main.image))).map(escaped);
     const [mainName, labels] = [this.nameOf(spec), this.labelsOf(spec)];
     const confinement = {
       spec,
@@ -176,11 +218,34 @@ export class DockerProvider implements SandboxProvider {
       labels,
       pidsLimit: this.options.pidsLimit,
       engineCpus: (await this.info()).NCPU,
+      gate: spec.task.environment.hasAllowlist ? await this.gateKit(spec, signal) : undefined,
     };
     signal.throwIfAborted();
     this.watchdogs.start(spec, labels);
     await startProject(this.docker, this.watchdogs.dirOf(spec), model, confinement, signal);
     return `the service "main" of ${file}`;
+  }
+
+  private async gateImage(signal: AbortSignal): Promise<string> {
+    return gateImage(this.images, `linux/${(await this.info()).Architecture}`, signal);
+  }
+
+  private async gateKit(ref: SandboxRef, signal: AbortSignal): Promise<GateKit> {
+    const image = await this.gateImage(signal);
+    return { image, resolvers: await engineResolvers(this.docker, image, this.labelsOf(ref)) };
+  }
+
+  private async startGate(spec: SandboxSpec, image: string, signal: AbortSignal): Promise<void> {
+    const options = {
+      name: this.gateOf(spec),
+      Image: image,
+      Cmd: gateCommand(spec.expiresAt),
+      StopTimeout: 0,
+      Labels: { ...this.labelsOf(spec), [LABEL.gate]: 'true' },
+      HostConfig: { AutoRemove: true, CapAdd: CAPABILITIES.gate, LogConfig: { Type: 'none', Config: {} } },
+    };
+    await this.start(options, signal);
+    await new Gates(this.docker, this.labelsOf(spec), 1).set(spec.task.environment.network);
   }
 
   private async start(
@@ -203,6 +268,11 @@ export class DockerProvider implements SandboxProvider {
     }
   }
 
+  private async entrypointOf(image: string): Promise<string[]> {
+    const { Config } = await this.docker.getImage(encodeURI(image)).inspect();
+    return withoutInterpreter([Config.Entrypoint ?? []].flat());
+  }
+
   private async info(): Promise<z.output<typeof infoSchema>> {
     return (this.engineInfo ??= infoSchema.parse(await this.docker.info()));
   }
@@ -211,26 +281,40 @@ export class DockerProvider implements SandboxProvider {
     return `trialflow-${this.options.hostId}-${trialId}-${role}`;
   }
 
+  private gateOf(ref: SandboxRef): string {
+    return `gate-${this.nameOf(ref)}`;
+  }
+
   private labelsOf(ref: SandboxRef): Record<string, string> {
     return labelsOf(this.options.hostId, ref);
   }
 
   private async containerOptions(spec: SandboxSpec, image: string): Promise<Docker.ContainerCreateOptions> {
-    const { cpus, memoryMb, gpus, network, switchesNetwork, workdir } = spec.task.environment;
+    const { cpus, memoryMb, gpus, network, switchesNetwork, hasAllowlist, workdir } = spec.task.environment;
     const memory = (memoryMb ?? 0) * 1024 * 1024;
     return {
       Image: image,
       Cmd: keeperCommand(spec.expiresAt),
+      // Podman sends SIGTERM even before a forced removal, and the keeper ignores that.
+      StopTimeout: 0,
       Env: Object.entries(spec.env).map(([name, value]) => `${name}=${value}`),
       ...(workdir !== undefined && { WorkingDir: workdir }),
       Labels: {
         ...this.labelsOf(spec),
-        ...(switchesNetwork && { [LABEL.egress]: 'bridge' }),
+        ...(hasAllowlist ? { [LABEL.gates]: '1' } : switchesNetwork && { [LABEL.egress]: 'bridge' }),
         [LABEL.expires]: new Date(spec.expiresAt).toISOString(),
       },
       HostConfig: {
         AutoRemove: true,
-        Mounts: this.options.mounts ?? [],
+        Mounts: [
+          ...(this.options.mounts ?? []),
+          ...(spec.mounts ?? []).map(({ source, target }) => ({
+            Type: 'bind' as const,
+            Source: source,
+            Target: target,
+            ReadOnly: true,
+          })),
+        ],
         PidsLimit: this.options.pidsLimit,
         // The engine refuses a limit above the CPUs that it has.
         NanoCpus: Math.round(1e9 * Math.min(cpus ?? 0, (await this.info()).NCPU)),
@@ -239,6 +323,7 @@ export class DockerProvider implements SandboxProvider {
         LogConfig: { Type: 'none', Config: {} },
         ...(gpus ? { DeviceRequests: [{ Driver: 'nvidia', Count: gpus, Capabilities: [['gpu']] }] } : {}),
         ...(!network && { NetworkMode: 'none' }),
+        ...(hasAllowlist && { NetworkMode: `container:${this.gateOf(spec)}`, CapDrop: CAPABILITIES.dropped }),
       },
     };
   }
@@ -252,7 +337,7 @@ function refusal(image: string): (error: unknown) => never {
         'task',
         `This host's Docker cannot give environment.gpus: ${messageOf(error).trim()}. It needs as many GPUs, and the NVIDIA Container Toolkit.`,
       );
-    if (statusOf(error) !== 400) throw error;
+    if (statusOf(error) !== 400 || namesHostFault(messageOf(error))) throw error;
     throw new TrialError(
       'task',
       `Docker cannot start ${image}, which needs bash and coreutils: ${messageOf(error).trim()}`,

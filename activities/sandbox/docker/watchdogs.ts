@@ -1,11 +1,11 @@
 import { spawn } from 'node:child_process';
 import { existsSync, mkdirSync, rmSync } from 'node:fs';
 import { join } from 'node:path';
-import { writeOnce } from '../../files';
+import { writeOnce } from '../../../system/files';
 import { folderOf, listFolders } from '../folders';
 import type { SandboxRef, SandboxSpec } from '../sandbox';
 import { bundledScript, quote, sh } from '../shell';
-import { clientEnv } from './engine';
+import { clientEnv } from './client';
 import { having } from './labels';
 
 /**

@@ -54,6 +54,7 @@ export class LocalEnvironment {
       paths: { workdir, tests: dir, solution: dir, logs: join(dir, 'logs'), state: join(dir, 'state') },
       admin: undefined,
       ownCgroup: false,
+      outside: { disks: [] },
       connect: () => localChannel(process.env),
       diagnose: () => Promise.resolve(),
       upload: () => Promise.reject(new Error('A LocalEnvironment shares the files of this machine')),

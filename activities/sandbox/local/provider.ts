@@ -4,9 +4,9 @@ import { cp, mkdir, readFile, realpath, rename, rm, writeFile } from 'node:fs/pr
 import { join, relative } from 'node:path';
 import { z } from 'zod';
 import { InputError, messageOf } from '../../../core/errors';
-import { writeOnce } from '../../files';
-import { withLock } from '../../lock';
-import { runProgram } from '../../programs';
+import { writeOnce } from '../../../system/files';
+import { withLock } from '../../../system/lock';
+import { runProgram } from '../../../system/programs';
 import type { Task } from '../../task/task';
 import { Connections } from '../connections';
 import { folderOf, listFolders } from '../folders';
@@ -83,8 +83,8 @@ export class LocalProvider implements SandboxProvider {
     return Promise.resolve(undefined);
   }
 
-  prune(): Promise<void> {
-    return Promise.resolve();
+  prune(): Promise<number> {
+    return Promise.resolve(0);
   }
 
   close(): void {
@@ -171,6 +171,7 @@ async function backendIn(dir: string): Promise<Backend> {
     paths,
     admin: undefined,
     ownCgroup: false,
+    outside: { disks: [dir] },
     connect: () => localChannel(env),
     diagnose,
     upload: async (hostDir, path) =>

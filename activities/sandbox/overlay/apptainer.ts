@@ -1,6 +1,6 @@
 import { dirname, join } from 'node:path';
 import { InputError } from '../../../core/errors';
-import { findProgram, runProgram } from '../../programs';
+import { findProgram, runProgram } from '../../../system/programs';
 import { quote, sh } from '../shell';
 import { CAPABILITIES, HOSTNAME, isRootless, type Confinement, type Launcher } from './launcher';
 

@@ -1,17 +1,17 @@
 import { randomUUID } from 'node:crypto';
 import { cp, realpath } from 'node:fs/promises';
 import { join } from 'node:path';
-import { HOUSEKEEPING_TIMEOUT_MS } from '../../../core/deadlines';
-import { listDir, readText } from '../../files';
-import { descendantsOf } from '../../processes';
-import { runProgram } from '../../programs';
-import { assertNoForkStorm, containerPaths, isRoot } from '../container';
+import { HOUSEKEEPING_MS } from '../../../core/deadlines';
+import { memoryKill } from '../../../system/cgroups';
+import { listDir, readText } from '../../../system/files';
+import { descendantsOf, isFirstOfNamespace } from '../../../system/processes';
+import { runProgram } from '../../../system/programs';
+import { assertNoForkStorm, containerPaths, endedFromInside, isRoot, outOfMemory } from '../container';
 import { removeFolder } from '../folders';
 import { RunnerSandbox, type Backend } from '../runner-sandbox';
 import { SandboxBrokenError, SandboxLostError } from '../sandbox';
 import { sh } from '../shell';
 import { CONTROL_DIR, type Instance } from './instance';
-import { hadOomKill } from './limits';
 import { pipeChannel } from './pipes';
 
 /** Drives one running sandbox. Throws SandboxLostError if there is none in the folder. */
@@ -26,26 +26,32 @@ export function overlayBackend(instance: Instance): Backend {
       ? descendantsOf(supervisor).reduce((sum, { pid }) => sum + listDir(`/proc/${pid}/task`).length, 0)
       : Number(readText(join(cgroups.pids, 'pids.current')));
 
-  const diagnose = (): void => {
-    // The folder may be a new sandbox's by now.
-    if (JSON.stringify(instance.ready) !== JSON.stringify(ready)) throw gone();
-    if (!instance.isRunning)
-      throw instance.ready && hadOomKill(cgroups)
-        ? new SandboxBrokenError('it ran out of memory', false)
-        : gone();
-    assertNoForkStorm(countTasks(), ready.pidsLimit);
+  const diagnose = async (): Promise<void> => {
+    const assertKnown = (): void => {
+      // The folder may be a new sandbox's by now.
+      if (JSON.stringify(instance.ready) !== JSON.stringify(ready)) throw gone();
+    };
+    assertKnown();
+    if (instance.isRunning) return assertNoForkStorm(countTasks(), ready.pidsLimit);
+    const code = await instance.exitCode();
+    assertKnown();
+    throw endedFromInside(code) ?? (memoryKill(cgroups.memory) === 'own' ? outOfMemory() : gone());
   };
-  diagnose();
 
   const backend: Backend = {
     paths: containerPaths(ready.workdir),
     admin: isRoot(ready.user) ? undefined : '0',
     ownCgroup: cgroups.memory !== undefined,
-    diagnose: () => Promise.resolve().then(diagnose),
+    outside: {
+      disks: [dir],
+      pid: ready.processes.find(isFirstOfNamespace)?.pid,
+      memoryCgroup: cgroups.memory,
+    },
+    diagnose,
 
     async connect(user) {
       // A keeper that cannot fork gives up in the end.
-      diagnose();
+      await diagnose();
       return pipeChannel(control, user ?? (ready.user || '0'));
     },
 
@@ -54,7 +60,7 @@ export function overlayBackend(instance: Instance): Backend {
       const id = randomUUID();
       const copier = new RunnerSandbox(backend);
       try {
-        diagnose();
+        await diagnose();
         await cp(await realpath(hostDir), join(control, id), { recursive: true, verbatimSymlinks: true });
         const { returncode, output } = await copier.run({
           id,
@@ -63,10 +69,10 @@ export function overlayBackend(instance: Instance): Backend {
           cwd: '/',
           user: backend.admin,
           env: { BASH_ENV: '' },
-          timeoutMs: HOUSEKEEPING_TIMEOUT_MS,
+          timeoutMs: HOUSEKEEPING_MS.bulk,
         });
-        if (returncode === 127) throw new SandboxBrokenError('a command removed coreutils', false);
-        if (returncode !== 0) throw new Error(`Cannot copy ${hostDir} to ${path}: ${output.trim()}`);
+        if (returncode !== 0)
+          throw new SandboxBrokenError(`cannot copy files to ${path}: ${output.trim()}`, false);
       } finally {
         copier.disconnect();
         await removeFolder(join(control, id));

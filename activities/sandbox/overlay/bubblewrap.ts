@@ -1,6 +1,6 @@
 import { join } from 'node:path';
 import { InputError } from '../../../core/errors';
-import { findProgram, runProgram } from '../../programs';
+import { findProgram, runProgram } from '../../../system/programs';
 import { CAPABILITIES, HOSTNAME, isRootless, type Launcher } from './launcher';
 
 const REMEDY = 'Install the package "bubblewrap", 0.11 or later, from your distribution or conda-forge.';

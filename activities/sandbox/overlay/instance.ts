@@ -7,11 +7,18 @@ import { setTimeout as sleep } from 'node:timers/promises';
 import { z } from 'zod';
 import { sha256 } from '../../../core/digest';
 import { TrialError } from '../../../core/errors';
-import { readJson, readText, writeOnce } from '../../files';
-import { descendantsOf, isAlive, kill, killAll, processStampSchema, stampOf } from '../../processes';
-import { runProgram } from '../../programs';
-import { DEFAULT_PATH, type Image } from '../rootfs/image';
+import { readIntact, readText, writeOnce } from '../../../system/files';
+import {
+  descendantsOf,
+  isAlive,
+  kill,
+  killAll,
+  processStampSchema,
+  stampOf,
+} from '../../../system/processes';
+import { runProgram } from '../../../system/programs';
 import { bundledScript, quote, sh } from '../shell';
+import { DEFAULT_PATH, type Image } from './image';
 import { confine, HOSTNAME, isRootless, type Launcher } from './launcher';
 import { cgroupBinds, createCgroups, planCgroups, ulimitCountsPids, type Limits } from './limits';
 import { hasOwnNetwork, resolverConfig, startNetwork } from './network';
@@ -19,6 +26,9 @@ import { makePipes, tellKeeper } from './pipes';
 
 /** Where a sandbox sees its control folder: read-only, and closed to every user but root. */
 export const CONTROL_DIR = '/.trialflow-control';
+
+/** The supervisor looks once a second. */
+const EXIT_NOTED_MS = 3000;
 
 const path = z.string().optional();
 
@@ -63,15 +73,24 @@ export class Instance {
   }
 
   get started(): z.output<typeof startedSchema> | null {
-    return readJson(join(this.dir, 'started.json'), startedSchema);
+    return readIntact(join(this.dir, 'started.json'), startedSchema);
   }
 
   get ready(): z.output<typeof readySchema> | null {
-    return readJson(join(this.dir, 'ready.json'), readySchema);
+    return readIntact(join(this.dir, 'ready.json'), readySchema);
   }
 
   get isRunning(): boolean {
     return (this.ready?.network.every(isAlive) ?? false) && tellKeeper(this.control);
+  }
+
+  /** Of a launcher that has ended. NaN if its supervisor has not lived to tell, or it has not. */
+  async exitCode(): Promise<number> {
+    for (let waitedMs = 0; ; waitedMs += 50) {
+      const [code, supervisor] = [parseInt(readText(join(this.dir, 'exit')) ?? ''), this.started?.supervisor];
+      if (code >= 0 || !supervisor || !isAlive(supervisor) || waitedMs > EXIT_NOTED_MS) return code;
+      await sleep(50);
+    }
   }
 
   /** Replaces whatever the folder held. */

@@ -1,12 +1,12 @@
 /** CPU, memory and process limits, through whichever cgroups this process may make. */
 import { constants, existsSync, mkdirSync, writeFileSync } from 'node:fs';
 import { cpus, release } from 'node:os';
-import { dirname, join } from 'node:path';
-import { readText } from '../../files';
-import { mayAccess } from '../../programs';
+import { dirname, join, resolve } from 'node:path';
+import { CGROUP_FS, cgroupOf, isUnified } from '../../../system/cgroups';
+import { readText } from '../../../system/files';
+import { mayAccess } from '../../../system/programs';
 import { isRootless } from './launcher';
 
-const CGROUP_FS = '/sys/fs/cgroup';
 const CONTROLLERS = ['cpu', 'memory', 'pids'] as const;
 const CPU_PERIOD_US = 100_000;
 
@@ -19,21 +19,15 @@ export interface Limits {
   pids: number;
 }
 
-const isUnified = (): boolean => existsSync(join(CGROUP_FS, 'cgroup.controllers'));
-
 /**
  * Where each controller's cgroups can be made. In version 1 that is below this process's own. Version 2 allows
  * none below a cgroup that has processes, so there it is beside it.
  */
 export function cgroupParents(): Cgroups {
-  const own = (readText('/proc/self/cgroup') ?? '').split('\n').map((line) => /^\d+:(.*?):(.*)/.exec(line));
-  const pathIn = (hierarchy: string): string | undefined =>
-    own.find((match) => match?.[1]?.split(',').includes(hierarchy))?.[2];
   const parentFor = (controller: Controller): string | undefined => {
-    const path = pathIn(isUnified() ? '' : controller);
-    if (path === undefined) return undefined;
-    if (!isUnified()) return join(CGROUP_FS, controller, path);
-    const parent = join(CGROUP_FS, dirname(path));
+    const own = cgroupOf('self', controller);
+    if (own === undefined || !isUnified()) return own;
+    const parent = resolve(own) === CGROUP_FS ? CGROUP_FS : dirname(own);
     const offered = readText(join(parent, 'cgroup.subtree_control'))?.split(/\s/);
     return offered?.includes(controller) ? parent : undefined;
   };
@@ -86,10 +80,4 @@ export function createCgroups({ cpu, memory, pids }: Cgroups, limits: Limits): v
 /** Shows the sandbox its own memory cgroup, where the runner and language runtimes look for it. */
 export function cgroupBinds({ memory }: Cgroups): [string, string][] {
   return memory === undefined ? [] : [[memory, isUnified() ? CGROUP_FS : join(CGROUP_FS, 'memory')]];
-}
-
-export function hadOomKill({ memory }: Cgroups): boolean {
-  return ['memory.events', 'memory.oom_control'].some(
-    (file) => memory !== undefined && /^oom_kill [1-9]/m.test(readText(join(memory, file)) ?? ''),
-  );
 }

@@ -4,9 +4,9 @@ import { once } from 'node:events';
 import { closeSync, constants, openSync, readlinkSync } from 'node:fs';
 import { join } from 'node:path';
 import type { Readable } from 'node:stream';
-import { readText } from '../../files';
-import { isAlive, stampOf, type ProcessStamp } from '../../processes';
-import { findProgram, mayAccess } from '../../programs';
+import { readText } from '../../../system/files';
+import { isAlive, stampOf, type ProcessStamp } from '../../../system/processes';
+import { findProgram, mayAccess } from '../../../system/programs';
 
 /** slirp4netns passes what is sent here to the host's resolver. */
 const NAME_SERVER = 'nameserver 10.0.2.3';

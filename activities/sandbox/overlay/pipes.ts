@@ -4,8 +4,8 @@ import { closeSync, constants, openSync, rmSync, writeSync } from 'node:fs';
 import { Socket } from 'node:net';
 import { join } from 'node:path';
 import { codeOf } from '../../../core/errors';
-import { nullIfMissing } from '../../files';
-import { runProgram } from '../../programs';
+import { nullIfMissing } from '../../../system/files';
+import { runProgram } from '../../../system/programs';
 import type { Channel } from '../runner';
 
 const { O_NONBLOCK, O_RDONLY, O_RDWR, O_WRONLY } = constants;

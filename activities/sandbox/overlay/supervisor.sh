@@ -29,6 +29,7 @@ supervise() {
   echo "$launcher" >"$dir/launcher"
   while printf -v now '%(%s)T' -1 && ((now < expires)) && [[ -d $dir ]]; do
     [[ -z $owner || -d /proc/$owner ]] || break
+    [[ -e $dir/exit || -d /proc/$launcher ]] || { wait "$launcher"; echo $? >"$dir/exit"; }
     nap 1
   done
   # The number is a job's only while it is still this shell's child.

@@ -5,7 +5,7 @@ import { isRootless } from '../overlay/launcher';
 import type { Command, Sandbox } from '../sandbox';
 import { bundledScript, quote, sh } from '../shell';
 import { expand, InstructionError, jsonWords, splitWords, substitute, type Instruction } from './dockerfile';
-import type { Image } from './image';
+import type { Image } from '../overlay/image';
 
 /** Docker's client hands these to every build. */
 const PROXY_VARIABLE = /^(https?|ftp|all|no)_proxy$/i;

@@ -4,11 +4,14 @@ import { mkdir } from 'node:fs/promises';
 import { join, resolve } from 'node:path';
 import { z } from 'zod';
 import { messageOf, TrialError } from '../../../core/errors';
-import { findProgram, runProgram } from '../../programs';
+import { findProgram, runProgram } from '../../../system/programs';
 import { withTag } from '../container';
 import { findApptainer } from '../overlay/apptainer';
+import { imageAt, parseVariables, type Image } from '../overlay/image';
 import { isRootless } from '../overlay/launcher';
-import { imageAt, parseVariables, type Image } from './image';
+import { pullError } from '../registry';
+import { namesHostFault } from '../start-failure';
+import { loginsFor } from './logins';
 
 const SUFFIXES = ['', '.sif', '.tar', '.tar.gz', '.tar.xz', '.tar.zst'];
 const IMAGE_NAME = /^\w[\w./:@-]*$/;
@@ -62,19 +65,17 @@ export async function unpack(
   const unpacker = new Unpacker(root, scratch, (...argv) => runProgram(argv, { signal, env }));
   const { name, path } = source;
   try {
-    if (path === undefined) return await unpacker.fromLayers(`docker://${withTag(name)}`);
-    return await (path.endsWith('.sif') ? unpacker.fromSif(path) : unpacker.fromArchive(path));
+    if (path !== undefined)
+      return await (path.endsWith('.sif') ? unpacker.fromSif(path) : unpacker.fromArchive(path));
+    Object.assign(env, await loginsFor(name, scratch, signal));
+    return await unpacker.fromLayers(`docker://${withTag(name)}`);
   } catch (error) {
     signal.throwIfAborted();
-    const cause = messageOf(error);
-    const message =
-      path === undefined
-        ? `Cannot pull ${name}: ${cause}\nCheck its name, or put it in --images-dir as ${fileNameOf(name)}: a folder, a .sif or a .tar.`
-        : `Cannot unpack ${path}: ${cause}`;
-    // A registry's hiccup or rate limit, or a full disk, is worth the step's retries.
-    const lasting =
-      path !== undefined || /not found|denied|unauthorized|invalid|unknown|no such host|on PATH/i.test(cause);
-    throw lasting && !cause.includes('No space left') ? new TrialError('task', message) : new Error(message);
+    const verdict = messageOf(error);
+    const remedy = ` Or put the image in --images-dir as ${fileNameOf(name)}: a folder, a .sif or a .tar.`;
+    if (path === undefined) throw pullError(name, { verdict }, remedy);
+    const message = `Cannot unpack ${path}: ${verdict}`;
+    throw namesHostFault(verdict) ? new Error(message) : new TrialError('task', message);
   }
 }
 

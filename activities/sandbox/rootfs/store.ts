@@ -2,11 +2,12 @@ import { existsSync, statSync, utimesSync } from 'node:fs';
 import { mkdir } from 'node:fs/promises';
 import { dirname, join } from 'node:path';
 import { sha256 } from '../../../core/digest';
-import { listDir, readJson, writeAtomic } from '../../files';
-import { withLock } from '../../lock';
-import { SharedWork } from '../../shared-work';
+import { listDir, readIntact, writeAtomic } from '../../../system/files';
+import { withLock } from '../../../system/lock';
+import { SharedWork } from '../../../system/shared-work';
 import { removeFolder } from '../folders';
-import { imageAt, imageSchema, type Image } from './image';
+import { imageAt, imageSchema, type Image } from '../overlay/image';
+import { outlastingOutages } from '../registry';
 import { unpack, type Source } from './sources';
 
 const RECORD = 'image.json';
@@ -20,13 +21,15 @@ export class ImageStore {
   unpacked(source: Source, signal: AbortSignal): Promise<Image> {
     const { path, identity } = source;
     if (path !== undefined && statSync(path).isDirectory()) return Promise.resolve(imageAt(path));
-    return this.ensure(identity, signal, async (entry, shared) => {
-      const scratch = join(entry, 'scratch');
-      await mkdir(scratch);
-      const image = await unpack(source, join(entry, 'root'), scratch, shared);
-      await removeFolder(scratch);
-      return image;
-    });
+    const attempt = async (entry: string, shared: AbortSignal): Promise<Image> => {
+      const [root, scratch] = [join(entry, 'root'), join(entry, 'scratch')];
+      await removeFolder(root);
+      await mkdir(scratch, { mode: 0o700 });
+      return unpack(source, root, scratch, shared).finally(() => removeFolder(scratch));
+    };
+    return this.ensure(identity, signal, (entry, shared) =>
+      outlastingOutages(() => attempt(entry, shared), shared),
+    );
   }
 
   /** `make` fills an empty folder. The record is written last, so work that was cut short is done again. */
@@ -61,7 +64,8 @@ export class ImageStore {
   }
 
   /** `mounted` are the folders that sandboxes are using. */
-  async prune(unusedSince: number, mounted: string[]): Promise<void> {
+  async prune(unusedSince: number, mounted: string[]): Promise<number> {
+    let removed = 0;
     for (const key of listDir(this.dir)) {
       const entry = join(this.dir, key);
       const isStale = (): boolean => existsSync(entry) && statSync(entry).mtimeMs < unusedSince;
@@ -70,12 +74,14 @@ export class ImageStore {
         if (!isStale()) return;
         await removeFolder(join(entry, RECORD));
         await removeFolder(entry);
+        removed++;
       });
     }
+    return removed;
   }
 
   private use(entry: string): Image | null {
-    const image = readJson(join(entry, RECORD), imageSchema);
+    const image = readIntact(join(entry, RECORD), imageSchema);
     if (image) utimesSync(entry, new Date(), new Date());
     return image;
   }

@@ -5,22 +5,23 @@ import { join } from 'node:path';
 import { pipeline } from 'node:stream/promises';
 import { extract, type ExtractOptions } from 'tar-fs';
 import { MAX_SECONDS } from '../../../core/deadlines';
-import { clip, TrialError } from '../../../core/errors';
-import { listDir } from '../../files';
-import { isAlive } from '../../processes';
+import { clip } from '../../../core/errors';
+import { listDir } from '../../../system/files';
+import { isAlive } from '../../../system/processes';
 import { readTaskFile } from '../../task/read';
 import type { Task } from '../../task/task';
 import { STATE_DIR } from '../container';
 import { BuildContext, ContextHashes } from '../docker/build-context';
 import { removeFolder } from '../folders';
 import { overlayBackend } from '../overlay/backend';
+import type { Image } from '../overlay/image';
 import { CONTROL_DIR, Instance } from '../overlay/instance';
 import type { Launcher } from '../overlay/launcher';
 import { RunnerSandbox } from '../runner-sandbox';
-import { SandboxBrokenError } from '../sandbox';
+import { BuildError, SandboxBrokenError, type Sandbox } from '../sandbox';
+import { hostFaults } from '../start-failure';
 import { Build, declared } from './build';
 import { expand, InstructionError, parseDockerfile, splitWords, type Instruction } from './dockerfile';
-import type { Image } from './image';
 import { findSource } from './sources';
 import { ImageStore } from './store';
 
@@ -90,18 +91,18 @@ export class TaskImages {
       );
     } catch (error) {
       if (!(error instanceof InstructionError)) throw error;
-      throw new TrialError('task', `Cannot build ${join(environment.dir, 'Dockerfile')}: ${error.message}`);
+      throw new BuildError(`Cannot build ${join(environment.dir, 'Dockerfile')}: ${error.message}`);
     }
   }
 
   /** `mounted` are the folders that sandboxes are using. */
-  async prune(unusedSince: number, mounted: string[]): Promise<void> {
+  async prune(unusedSince: number, mounted: string[]): Promise<number> {
     // A build cleans up after a worker that dies, but not after a machine that does.
     for (const build of listDir(this.builds).map((name) => new Instance(join(this.builds, name)))) {
       const { started } = build;
       if (started && !isAlive(started.supervisor)) await build.remove();
     }
-    await this.store.prune(unusedSince, mounted);
+    return this.store.prune(unusedSince, mounted);
   }
 
   private async build(recipe: Recipe, entry: string, signal: AbortSignal): Promise<Image> {
@@ -138,7 +139,7 @@ export class TaskImages {
         ...donors.map(({ name, at }) => [name, at] as const),
       ]);
       const build = new Build(sandbox, base, { globals, sources, signal });
-      for (const step of steps) await build.apply(step).catch(locate(step));
+      for (const step of steps) await build.apply(step).catch(locate(step, sandbox));
       await instance.stop();
       return { ...build.image, layer: await keepLayer(instance, entry) };
     } finally {
@@ -148,10 +149,14 @@ export class TaskImages {
   }
 }
 
-function locate({ line, name, text }: Instruction): (error: unknown) => never {
+function locate({ line, name, text }: Instruction, sandbox: Sandbox): (error: unknown) => never {
   return (error) => {
     if (!(error instanceof InstructionError || error instanceof SandboxBrokenError)) throw error;
-    throw new InstructionError(`line ${line}, ${name} ${clip(text, 200)}: ${error.message}`);
+    const message = `line ${line}, ${name} ${clip(text, 200)}: ${error.message}`;
+    const host = error instanceof SandboxBrokenError ? hostFaults(sandbox, error) : [];
+    throw host.length > 0
+      ? new Error(`Cannot build ${message}: ${host.join('; ')}`)
+      : new InstructionError(message);
   };
 }
 

@@ -1,8 +1,9 @@
 import { join, resolve } from 'node:path';
-import { InputError, messageOf } from '../../../core/errors';
-import { runProgram } from '../../programs';
-import { variable } from '../../variable';
+import { InputError, messageOf, TrialError } from '../../../core/errors';
+import { runProgram } from '../../../system/programs';
+import { variable } from '../../../system/variable';
 import { DockerProvider, type DockerOptions } from '../docker/provider';
+import { RunnerGoneError } from '../runner';
 import type { Backend } from '../runner-sandbox';
 import { SwerexChannel } from './channel';
 import { SwerexServer } from './server';
@@ -14,7 +15,7 @@ const REMEDY =
 
 /** Docker's containers, whose commands go through SWE-ReX's server. */
 export class SwerexProvider extends DockerProvider {
-  override readonly features = ['own-root', 'network-switch', 'gpus'] as const;
+  override readonly features = ['own-root', 'network-switch', 'network-allowlist', 'gpus'] as const;
   /** A Python that needs nothing outside its folder, with swe-rex. Without one, each image must bring its own. */
   private readonly python: string | undefined;
   private version?: string;
@@ -57,8 +58,16 @@ function throughSwerex(backend: Backend, python: string): Backend {
   return {
     ...backend,
     async connect(user) {
-      const server = await SwerexServer.connect(await backend.connect(backend.admin), python);
-      return SwerexChannel.open(server, user ?? backend.defaultUser ?? '0');
+      const channel = await backend.connect(backend.admin);
+      try {
+        return await SwerexChannel.open(
+          await SwerexServer.connect(channel, python),
+          user ?? backend.defaultUser ?? '0',
+        );
+      } catch (error) {
+        // The server runs in the sandbox, where a command can break it.
+        throw error instanceof TrialError ? error : new RunnerGoneError(messageOf(error));
+      }
     },
   };
 }

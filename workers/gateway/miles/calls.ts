@@ -1,9 +1,9 @@
 import { randomUUID } from 'node:crypto';
-import { cancelLabelled } from '../../../activities/visibility';
 import { despiteOutage } from '../../../client/waiting';
 import { CALLER_LABEL, hasLabels, RECEIVED_LABEL } from '../../../core/names';
-import type { TrialRequest } from '../../../core/request';
+import { labelsSchema, type TrialRequest } from '../../../core/request';
 import { isFinal, type Trial } from '../../../core/result';
+import { cancelLabelled } from '../../../temporal/visibility';
 import type { Gateway } from '../gateway';
 import type { Status } from '../status';
 import { Presence } from './presence';
@@ -32,7 +32,7 @@ export class Calls {
   /** Holds the call until its trial ends. */
   async run(request: TrialRequest, hungUp: AbortSignal): Promise<RunResponse> {
     const id = `run-${randomUUID()}`;
-    const call = { labels: request.labels ?? {}, stop: new AbortController() };
+    const call = { labels: labelsSchema.parse(request.labels ?? {}), stop: new AbortController() };
     this.open.set(id, call);
     try {
       return await this.see(id, request, AbortSignal.any([hungUp, call.stop.signal]));
@@ -57,8 +57,10 @@ export class Calls {
   }
 
   private async see(id: string, request: TrialRequest, stop: AbortSignal): Promise<RunResponse> {
-    const { trials, timeouts, miles, log, closing } = this.gateway;
-    const origin = { timeouts, task_timeouts: miles.taskTimeouts, deadline_from: Date.now() };
+    const { trials, timeouts, miles, log, closing, pins, tasksDir } = this.gateway;
+    const deadline_from = Date.now();
+    const pinned = await pins.pinNamed(tasksDir, request.task);
+    const origin = { timeouts, task_timeouts: miles.taskTimeouts, deadline_from, pinned };
     const flushed = emptyResponse('Flushed', { status: 'aborted', trial_id: id, error: null });
     // miles makes one attempt, and an error costs it the whole group. So an outage is waited out here.
     try {
@@ -69,7 +71,7 @@ export class Calls {
           labels: {
             ...request.labels,
             [CALLER_LABEL]: callerId,
-            [RECEIVED_LABEL]: new Date(origin.deadline_from).toISOString(),
+            [RECEIVED_LABEL]: new Date(deadline_from).toISOString(),
           },
         };
         let trial: Trial | undefined;

@@ -4,7 +4,7 @@ import { sha256 } from '../../../core/digest';
 import { parseInput } from '../../../core/parse';
 import {
   endpointSchema,
-  HARBOR_AGENTS,
+  fromHarborName,
   RESERVED_SAMPLING_KEYS,
   type CreditSpec,
   type Grading,
@@ -18,6 +18,7 @@ export const MILES_LABEL = { route: 'miles.route', instance: 'miles.instance', s
 export interface MilesDefaults {
   maxTurns: number;
   commandTimeoutSec?: number;
+  loginShell: boolean;
   policyRetrySec: number;
   maxInputTokens?: number;
   maxOutputTokens?: number;
@@ -56,7 +57,7 @@ function sameServer(baseUrl: string, serverId: string): boolean {
   return URL.canParse(`${protocol}//${serverId}`) && new URL(`${protocol}//${serverId}`).host === host;
 }
 
-export function trialRequestFor(body: unknown, defaults: MilesDefaults): TrialRequest {
+export function trialRequestFor(body: unknown, defaults: MilesDefaults, agents: string[]): TrialRequest {
   const run = parseInput(runSchema, body, 'Invalid request');
   const task = run.instance_id ?? '';
   if (!/^(?!\.\.?$)[^/\\\p{Cc}]{1,255}$/u.test(task))
@@ -66,11 +67,13 @@ export function trialRequestFor(body: unknown, defaults: MilesDefaults): TrialRe
     );
   if (run.session_server_id && !sameServer(run.base_url, run.session_server_id))
     throw new Rejection('InvalidSessionServerId', 'session_server_id must be the host and port of base_url.');
-  const name = HARBOR_AGENTS.get(run.agent_name ?? 'mini-swe-agent');
-  if (!name)
+  const name = fromHarborName(run.agent_name ?? 'mini-swe-agent');
+  // These two need settings that the protocol cannot carry.
+  const offered = ['mini-swe-agent', ...agents.filter((agent) => agent !== 'tool' && agent !== 'program')];
+  if (!offered.includes(name))
     throw new Rejection(
       'Error: UnsupportedAgent',
-      `There is no agent ${JSON.stringify(run.agent_name)}. The agents are: ${[...HARBOR_AGENTS.keys()].join(', ')}.`,
+      `There is no agent ${JSON.stringify(run.agent_name)}. The agents are: ${offered.join(', ')}.`,
     );
 
   const sampling = Object.fromEntries(
@@ -83,7 +86,12 @@ export function trialRequestFor(body: unknown, defaults: MilesDefaults): TrialRe
     sampling.max_tokens ??= maxOutputTokens;
   return {
     task,
-    agent: { name, max_turns: defaults.maxTurns, command_timeout_sec: defaults.commandTimeoutSec },
+    agent: {
+      name,
+      max_turns: defaults.maxTurns,
+      command_timeout_sec: defaults.commandTimeoutSec,
+      ...(!defaults.loginShell && { login_shell: false }),
+    },
     policy: {
       base_url: run.base_url,
       model: run.model.replace(/^openai\/(?=.)/, ''),

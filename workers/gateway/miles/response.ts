@@ -1,5 +1,5 @@
 /** Turns a result into a `/run` answer, in the words of Harbor's agent server. */
-import { TaskNotFoundError } from '../../../activities/task/runnable';
+import { TaskNotFoundError } from '../../../activities/task/find';
 import type { StopReason, TrialResult } from '../../../core/result';
 
 export interface RunResponse {
@@ -9,7 +9,7 @@ export interface RunResponse {
   agent_metrics: Record<string, number>;
 }
 
-const EXIT_STATUS: Record<StopReason, string> = {
+const EXIT_STATUS: Partial<Record<StopReason, string>> = {
   submitted: 'Submitted',
   max_turns: 'Submitted',
   format_errors: 'Submitted',
@@ -24,18 +24,20 @@ function exitStatusOf({ status, error, stop_reason, verifier_timed_out }: TrialR
   if (error?.kind === 'host_lost') return 'Error: HostLost';
   if (error?.kind === 'task' && error.message.startsWith(TaskNotFoundError.opening)) return 'TaskNotFound';
   if (error) return error.kind === 'deadline' ? 'TimeLimitExceeded' : 'AgentError';
-  return verifier_timed_out ? 'TimeLimitExceeded' : EXIT_STATUS[stop_reason ?? 'submitted'];
+  return verifier_timed_out ? 'TimeLimitExceeded' : (EXIT_STATUS[stop_reason ?? 'submitted'] ?? 'Submitted');
 }
 
 /** miles averages each key over the samples that have it, so what was not measured is left out rather than 0. */
-function metricsOf({ timings, turns, usage }: TrialResult): Record<string, number> {
+function metricsOf({ timings, turns, usage, program }: TrialResult): Record<string, number> {
   const { model, commands, verify, agent, create, queue = 0, total = 0 } = timings;
   const ratio = (part: number | undefined, whole: number | undefined): number | undefined =>
     part !== undefined && whole ? part / whole : undefined;
   const totalTime = total - queue;
   const metrics = {
     turns,
-    tool_calls: usage?.commands,
+    tool_calls: program ? undefined : usage?.commands,
+    untrained_token_share: program && 1 - program.main_share,
+    rewritten_replies: program?.rewritten_replies,
     model_query_time_sum: model,
     model_query_time_avg: ratio(model, turns),
     env_execution_time_sum: commands,
@@ -60,11 +62,23 @@ function metricsOf({ timings, turns, usage }: TrialResult): Record<string, numbe
 /** The protocol has no null: a trial without a verdict answers 0, and `eval_report.status` tells it from a real one. */
 export function runResponse(result: TrialResult): RunResponse {
   const { id, status, stop_reason, error, credit, test_changes, reward, rewards } = result;
+  const { verifier_broken, evidence, task_sha256 } = result;
   const verdict = status === 'aborted' ? undefined : (rewards?.reward ?? Object.values(rewards ?? {})[0]);
   return {
     reward: reward ?? verdict ?? 0,
     exit_status: exitStatusOf(result),
-    eval_report: { ...rewards, trial_id: id, status, stop_reason, error, credit, test_changes },
+    eval_report: {
+      ...rewards,
+      trial_id: id,
+      status,
+      stop_reason,
+      error,
+      credit,
+      test_changes,
+      verifier_broken,
+      evidence,
+      task_sha256,
+    },
     agent_metrics: metricsOf(result),
   };
 }

@@ -1,11 +1,11 @@
 /** The protocol of Harbor's agent server, as miles speaks it. */
 import type { FastifyInstance } from 'fastify';
 import { z } from 'zod';
-import { taskDirIn, TaskNotFoundError } from '../../../activities/task/runnable';
-import { openQuery } from '../../../activities/visibility';
+import { taskDirIn, TaskNotFoundError } from '../../../activities/task/find';
 import { identityOf } from '../../../client/describe';
 import { TRIAL_WORKFLOW } from '../../../core/names';
 import { parseInput } from '../../../core/parse';
+import { openQuery } from '../../../temporal/visibility';
 import type { Gateway } from '../gateway';
 import { hangUp } from '../requests';
 import type { Status } from '../status';
@@ -20,7 +20,7 @@ export function milesRoutes(app: FastifyInstance, gateway: Gateway, status: Stat
 
   app.post('/run', async (request, reply) => {
     try {
-      const trial = trialRequestFor(request.body, gateway.miles);
+      const trial = trialRequestFor(request.body, gateway.miles, gateway.shelf.known);
       if (gateway.tasksDir !== undefined) taskDirIn(gateway.tasksDir, trial.task);
       return await calls.run(trial, hangUp(reply));
     } catch (error) {

@@ -5,6 +5,7 @@ import type { SandboxSpec } from '../../sandbox';
 import { keeperCommand } from '../keeper';
 import { LABEL } from '../labels';
 import { logFolderOf } from './consent';
+import { defeatsGate, putBehindGates, type GateKit } from './gates';
 import { escaped, type Model, type Service } from './model';
 
 const EGRESS = 'trialflow-egress';
@@ -18,6 +19,8 @@ export interface Confinement {
   labels: Record<string, string>;
   pidsLimit: number;
   engineCpus: number;
+  /** Set if the task has an allowlist. */
+  gate: GateKit | undefined;
 }
 
 export const egressOf = (project: string): string => `${project}-egress`;
@@ -46,24 +49,34 @@ function shareLogs(model: Model): void {
 }
 
 /** Services still reach each other. One more network is the way out, for the phases that have one. */
-function seal(model: Model, { spec, project }: Confinement): void {
+function seal(model: Model, { spec, project, gate }: Confinement): void {
   const { network, switchesNetwork, composeFile = '' } = spec.task.environment;
   const refuse = (where: string): never => {
-    throw new InputError(`${composeFile}: ${where} would get round "no-network". Remove one of them.`);
+    throw new InputError(
+      `${composeFile}: ${where} would get round "${gate ? 'allowlist' : 'no-network'}". Remove one of them.`,
+    );
   };
+  const gated: string[] = [];
   for (const [name, service] of Object.entries(model.services)) {
     if (!/^(none|service:.*|)$/.test(service.network_mode ?? '')) refuse(`services.${name}.network_mode`);
     const hasWayOut = Object.keys(service.networks ?? {}).some((joined) => !model.networks[joined]?.internal);
-    if (!hasWayOut || !switchesNetwork) continue;
-    service.labels[LABEL.egress] = egressOf(project);
-    if (network) service.networks = { ...service.networks, [EGRESS]: null };
+    const key = gate && (hasWayOut || service.network_mode?.startsWith('service:')) && defeatsGate(service);
+    if (key) refuse(`services.${name}.${key}`);
+    if (!hasWayOut || !(switchesNetwork || gate)) continue;
+    if (gate) gated.push(name);
+    else service.labels[LABEL.egress] = egressOf(project);
+    if (network || gate) service.networks = { ...service.networks, [EGRESS]: null };
   }
   model.networks = mapValues(model.networks, (each, name) =>
     each.external || (each.driver ?? 'bridge') !== 'bridge'
       ? refuse(`networks.${name}`)
       : { ...each, ...SEALED },
   );
-  if (network) model.networks[EGRESS] = { name: egressOf(project), external: true };
+  if (network || gate) model.networks[EGRESS] = { name: egressOf(project), external: true };
+  if (!gate) return;
+  putBehindGates(model.services, gated, gate, spec.expiresAt);
+  const main = model.services[MAIN_SERVICE];
+  if (main) main.labels[LABEL.gates] = String(gated.length);
 }
 
 function confineService(service: Service, { labels, pidsLimit, engineCpus }: Confinement): Service {
@@ -88,6 +101,8 @@ function confineService(service: Service, { labels, pidsLimit, engineCpus }: Con
     ),
     // "always" would bring it back with the engine, long after its trial.
     restart: ['always', 'unless-stopped'].includes(restart) ? 'on-failure' : restart,
+    // As for a plain container, so that Podman does not wait before it removes one.
+    stop_grace_period: '0s',
     logging: { driver: 'json-file', options: { 'max-size': '1m' } },
     deploy: deploy && { ...deploy, resources },
     pids_limit: pidsLimit,
@@ -108,6 +123,15 @@ function asAgents(main: Service, { spec, mainName, engineCpus }: Confinement): S
     command: main.command ?? keeperCommand(spec.expiresAt).map(escaped),
     environment: { ...main.environment, ...mapValues(spec.env, escaped) },
     working_dir: workdir === undefined ? main.working_dir : escaped(workdir),
+    volumes: [
+      ...main.volumes,
+      ...(spec.mounts ?? []).map(({ source, target }) => ({
+        type: 'bind',
+        source: escaped(source),
+        target,
+        read_only: true,
+      })),
+    ],
     restart: 'no',
     cpus: main.cpus ?? (Math.min(cpus, engineCpus) || undefined),
     mem_limit: memory,
@@ -127,7 +151,8 @@ export function confine(given: Model, confinement: Confinement): object {
       Object.entries(service.labels).filter(([name]) => !name.startsWith('trialflow.')),
     );
   shareLogs(model);
-  if (!spec.task.environment.network || spec.task.environment.switchesNetwork) seal(model, confinement);
+  if (spec.task.environment.network !== true || spec.task.environment.switchesNetwork)
+    seal(model, confinement);
   const count = Object.values(model.services).reduce(
     (sum, { scale, deploy }) => sum + (scale ?? deploy?.replicas ?? 1),
     0,

@@ -8,7 +8,7 @@ import { InputError } from '../../../../core/errors';
 import { parseInput, parseJson } from '../../../../core/parse';
 import { MAIN_SERVICE } from '../../../task/config';
 import type { Environment } from '../../../task/environment';
-import { clientEnv } from '../engine';
+import { clientEnv } from '../client';
 import { compose, ComposeError } from './cli';
 
 const table = z.record(z.string(), z.unknown());
@@ -25,6 +25,7 @@ const serviceSchema = z.looseObject({
       target: z.string().optional(),
     })
     .optional(),
+  platform: z.string().optional(),
   container_name: z.string().optional(),
   environment: words.default({}),
   labels: z.record(z.string(), z.string()).default({}),
@@ -37,6 +38,10 @@ const serviceSchema = z.looseObject({
     .default([]),
   volumes_from: z.array(z.string()).default([]),
   security_opt: z.array(z.string()).default([]),
+  cap_add: z.array(z.string()).default([]),
+  cap_drop: z.array(z.string()).default([]),
+  links: z.array(z.string()).default([]),
+  dns: z.array(z.string()).optional(),
   restart: z.string().optional(),
   scale: z.int().optional(),
   cpus: size,

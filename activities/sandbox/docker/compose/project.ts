@@ -2,11 +2,13 @@
 import type Docker from 'dockerode';
 import { relative, resolve } from 'node:path';
 import { InputError, TrialError } from '../../../../core/errors';
-import { withLock } from '../../../lock';
+import { withLock } from '../../../../system/lock';
 import type { SandboxSpec } from '../../sandbox';
+import { namesHostFault } from '../../start-failure';
 import { nullOn, removeContainer } from '../engine';
+import { startGates } from '../gate/gate';
 import type { Images } from '../images';
-import { having } from '../labels';
+import { having, LABEL } from '../labels';
 import { ComposeError, composeUp, endEarlierCommands } from './cli';
 import { confine, egressOf, type Confinement } from './confine';
 import { assertAllowed, demandsOf, readsOf } from './consent';
@@ -70,6 +72,7 @@ export async function withImages(model: Model, images: Images, signal: AbortSign
         dockerfile: relative(dir, resolve(dir, unescaped(dockerfile))),
         buildargs: Object.fromEntries(buildargs),
         target,
+        platform: service.platform,
       },
       signal,
     );
@@ -79,7 +82,8 @@ export async function withImages(model: Model, images: Images, signal: AbortSign
   for (const service of services) {
     // A service may name the image that another one builds.
     if (!service.build)
-      service.image = built.get(service.image) ?? (await images.pulled(service.image ?? '', signal));
+      service.image =
+        built.get(service.image) ?? (await images.pulled(service.image ?? '', signal, service.platform));
     Object.assign(service, { build: undefined, pull_policy: 'never' });
   }
   return model;
@@ -106,14 +110,16 @@ export async function startProject(
   confinement: Confinement,
   signal: AbortSignal,
 ): Promise<void> {
-  const { spec, project, labels } = confinement;
+  const { spec, project, labels, gate } = confinement;
   const confined = confine(model, confinement);
   const start = async (): Promise<void> => {
-    if (spec.task.environment.switchesNetwork)
+    if (spec.task.environment.switchesNetwork || gate)
       await docker
         .createNetwork({ Name: egressOf(project), CheckDuplicate: true, Labels: labels })
         .catch(nullOn(409));
-    await composeUp(dir, confined, signal);
+    await composeUp(dir, confined, signal, async () => {
+      if (gate) await startGates(docker, labels, spec.task.environment.network);
+    });
   };
   try {
     await withLock(resolve(dir, 'up'), start, signal);
@@ -124,7 +130,7 @@ export async function startProject(
         'Docker has no subnet left for another Compose network. Give it more default-address-pools, or lower --max-concurrent.',
         { cause: error },
       );
-    if (!TASK_FAULT.test(error.message)) throw error;
+    if (!TASK_FAULT.test(error.message) || namesHostFault(error.message)) throw error;
     throw new TrialError(
       'task',
       `The services of ${spec.task.environment.composeFile ?? ''} did not come up: ${error.message}.${await lastWords(docker, labels)}`,
@@ -141,7 +147,13 @@ export async function removeProject(
   await endEarlierCommands(dir);
   const filters = having(labels);
   const containers = await docker.listContainers({ all: true, filters });
-  await Promise.all(containers.map(({ Id }) => removeContainer(docker, Id)));
+  // Podman removes no container whose network another still uses.
+  for (const isGate of [false, true])
+    await Promise.all(
+      containers
+        .filter(({ Labels }) => LABEL.gate in Labels === isGate)
+        .map(({ Id }) => removeContainer(docker, Id)),
+    );
   for (const { Id } of await docker.listNetworks({ filters }))
     await docker.getNetwork(Id).remove().catch(nullOn(404));
   for (const name of await volumeNames(docker, filters))

@@ -4,7 +4,7 @@ import { Readable } from 'node:stream';
 import { text } from 'node:stream/consumers';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { MAIN_SERVICE } from '../../../task/config';
-import { readText, writeOnce } from '../../../files';
+import { readText, writeOnce } from '../../../../system/files';
 import { SandboxLostError, type Sidecars } from '../../sandbox';
 import { nullOn } from '../engine';
 import { having } from '../labels';

@@ -1,0 +1,139 @@
+import { activityInfo, ApplicationFailure } from '@temporalio/activity';
+import { randomBytes } from 'node:crypto';
+import { timeoutsUnder, underConfig } from '../../core/agent-config';
+import { heartbeatTimeoutMs, withOverrides, type TaskTimeouts } from '../../core/deadlines';
+import { InputError } from '../../core/errors';
+import { hostQueue } from '../../core/names';
+import type { TrialIdentity } from '../../core/outcome';
+import type { Program } from '../../core/program';
+import type { Pool } from '../../core/pool';
+import type { Origin, PinnedTask, TrialSpec } from '../../core/request';
+import type { StepPlan } from '../../core/task-steps';
+import { nodeDir } from '../programs/node';
+import type { Shelf } from '../programs/shelf';
+import { assertRunnable } from '../sandbox/runnable';
+import type { SandboxProvider } from '../sandbox/sandbox';
+import type { Leases } from '../state/leases';
+import { inTermsOfSource, type TaskCache } from '../task/cache';
+import { taskDirIn } from '../task/find';
+import type { TaskPins } from '../task/pin';
+import { loadTask, type Task } from '../task/task';
+import { checkSelection } from '../tools/registry';
+
+export interface Admission {
+  trial: TrialIdentity;
+  spec: TrialSpec;
+  origin: Origin;
+}
+
+export interface Slot {
+  host: string;
+  /** Where the trial's other phases run. */
+  queue: string;
+  lease: string;
+  attempt: number;
+  heartbeat_timeout_ms: number;
+  task: TaskTimeouts;
+  plan?: StepPlan;
+  task_sha256?: string;
+}
+
+/** The host that admits. */
+export interface Admitter {
+  id: string;
+  /** Tells this Temporal server and namespace from others that the data directory has been used with. */
+  temporal: string;
+  tasksDir: string | undefined;
+  pins: TaskPins;
+  taskCache: TaskCache;
+  leases: Leases;
+  shelf: Shelf;
+  /** Hears how long each trial had waited for its slot. */
+  admitted(seconds: number): void;
+  provider(sandbox: string): SandboxProvider;
+}
+
+async function runnableTask(
+  host: Admitter,
+  pool: Pool,
+  { spec, origin }: Admission,
+): Promise<{ task: Task; pinned: PinnedTask; program: Program | undefined }> {
+  let [pinned, copy] = [origin.pinned, ''];
+  try {
+    pinned ??= await host.pins.pin(
+      (pool.batch ? origin.task_dir : undefined) ?? taskDirIn(host.tasksDir, spec.task),
+    );
+    const task = loadTask((copy = await host.taskCache.fetch(pinned.sha256)));
+    assertRunnable(task, spec, {
+      sandbox: pool.sandbox,
+      provider: host.provider(pool.sandbox),
+      allowEnv: pool.allow_env,
+    });
+    checkSelection(spec, task.environment.mcpServers.length > 0 ? undefined : pool);
+    return { task, pinned, program: host.shelf.programFor(spec.agent) };
+  } catch (error) {
+    if (!(error instanceof InputError)) throw error;
+    throw ApplicationFailure.nonRetryable(
+      copy ? inTermsOfSource(error.message, copy, pinned) : error.message,
+      'task',
+    );
+  }
+}
+
+/** `closedBecause` says why the host admits nothing at present. A poll that was sent before it closed can still bring a trial. */
+export async function acquireSlot(
+  host: Admitter,
+  pool: Pool,
+  admission: Admission,
+  closedBecause: () => string | undefined,
+): Promise<Slot> {
+  const { attempt, workflowExecution } = activityInfo();
+  const backInLine = (why: string): ApplicationFailure =>
+    ApplicationFailure.create({
+      type: 'HostBusy',
+      message: `Host ${host.id} ${why}`,
+      nextRetryDelay: 10 + Math.round(90 * Math.random()),
+      category: 'BENIGN',
+    });
+  const assertOpen = (): void => {
+    const why = closedBecause();
+    if (why !== undefined) throw backInLine(why);
+  };
+  assertOpen();
+
+  const spec = underConfig(admission.spec, pool.agent_config);
+  const { task, pinned, program } = await runnableTask(host, pool, { ...admission, spec });
+  // Fetching may have taken a while.
+  assertOpen();
+  const own = withOverrides(task.timeouts, admission.origin.task_timeouts);
+  const timeouts = spec.agent.name === 'bash' ? timeoutsUnder(pool.agent_config, own) : own;
+  const lease = host.leases.take({
+    version: 1,
+    trial: admission.trial,
+    run_id: workflowExecution?.runId ?? '',
+    attempt,
+    temporal: host.temporal,
+    spec,
+    task_dir: task.dir,
+    pinned,
+    timeouts,
+    // The local sandbox's login shell would be the operator's own, secrets included.
+    login_shell: spec.agent.login_shell !== false && pool.sandbox !== 'local',
+    queued_at: admission.origin.deadline_from ?? Date.parse(admission.trial.submitted_at),
+    program: program && { ...program, node: nodeDir(host.shelf) },
+    pool,
+    secret: randomBytes(16).toString('hex'),
+  });
+  if (!lease) throw backInLine('has no slot for this trial');
+  host.admitted((Date.now() - Date.parse(admission.trial.submitted_at)) / 1000);
+  return {
+    host: host.id,
+    queue: hostQueue(pool.task_queue, host.id),
+    lease: lease.name,
+    attempt,
+    heartbeat_timeout_ms: heartbeatTimeoutMs(host.leases.capacity),
+    task: lease.data.timeouts,
+    plan: task.plan,
+    task_sha256: pinned.sha256,
+  };
+}

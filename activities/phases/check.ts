@@ -1,0 +1,77 @@
+import { activityInfo, ApplicationFailure } from '@temporalio/activity';
+import type { ServerTimeouts } from '../../core/deadlines';
+import { InputError } from '../../core/errors';
+import { requestDigest } from '../../core/identity';
+import type { Origin, PinnedTask, TrialSpec } from '../../core/request';
+import { writeRequest } from '../../store/requests';
+import { FILE, wasCancelledEarly, type Store } from '../../store/store';
+import type { TaskPins } from '../task/pin';
+
+export interface CheckedRequest<Spec = TrialSpec> {
+  spec: Spec;
+  timeouts: ServerTimeouts;
+  request_sha256: string;
+  /** A cancel for this id arrived before the trial did. */
+  cancelled: boolean;
+  pinned?: PinnedTask;
+  /** If this worker lacks the task: the other hosts that may have it. */
+  task_hosts?: string[];
+}
+
+export interface Checker {
+  store: Store;
+  /** For a request whose submitter set none. */
+  timeouts: ServerTimeouts;
+  tasksDir: string | undefined;
+  pins: TaskPins;
+  otherHostsWithTasks: (taskQueue: string) => Promise<string[]>;
+}
+
+/** The workers of a fleet do not all start at once. */
+const STARTING_MS = 15_000;
+
+async function pin(
+  { pins, tasksDir, otherHostsWithTasks }: Checker,
+  task: string,
+  origin: Origin,
+): Promise<Pick<CheckedRequest, 'pinned' | 'task_hosts'>> {
+  if (origin.pinned || origin.task_dir !== undefined) return { pinned: origin.pinned };
+  const pinned = await pins.pinNamed(tasksDir, task);
+  // A group has asked the other hosts for all its members.
+  if (pinned || (origin.group !== undefined && origin.run === undefined)) return { pinned };
+  const { taskQueue, scheduledTimestampMs } = activityInfo();
+  const task_hosts = await otherHostsWithTasks(taskQueue);
+  if (tasksDir === undefined && task_hosts.length === 0 && Date.now() < scheduledTimestampMs + STARTING_MS)
+    throw ApplicationFailure.create({ message: 'No worker has a tasks directory yet', category: 'BENIGN' });
+  return { task_hosts };
+}
+
+/** Requests are parsed here rather than in workflow code, so that a change of schema never breaks a replay. */
+export async function checkRequest<Spec extends TrialSpec>(
+  checker: Checker,
+  id: string,
+  origin: Origin,
+  parse: (origin: Origin) => Spec,
+): Promise<CheckedRequest<Spec>> {
+  const { store } = checker;
+  const timeouts = origin.timeouts ?? checker.timeouts;
+  try {
+    const spec = parse({ ...origin, timeouts });
+    // Temporal forgets an id when its retention ends. The store does not.
+    if (await store.has(id, FILE.result))
+      throw new InputError(`The id "${id}" belongs to an earlier trial. Use a new id.`);
+    const pinning = await pin(checker, spec.task, origin);
+    await writeRequest(store, id, spec, origin.run);
+    return {
+      spec,
+      timeouts,
+      request_sha256: requestDigest(spec),
+      cancelled: await wasCancelledEarly(store, id),
+      ...pinning,
+    };
+  } catch (error) {
+    throw error instanceof InputError
+      ? ApplicationFailure.nonRetryable(error.message, 'InvalidRequest')
+      : error;
+  }
+}

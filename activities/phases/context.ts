@@ -1,0 +1,20 @@
+import type { Entry } from '../../core/trajectory';
+import type { Store } from '../../store/store';
+import type { SandboxProvider } from '../sandbox/sandbox';
+import type { Attempt } from '../state/attempt';
+import type { Journal } from '../state/journal';
+import type { LeaseData } from '../state/lease';
+
+export type Terms = Omit<LeaseData, 'version' | 'trial' | 'run_id' | 'attempt' | 'temporal' | 'secret'>;
+
+/** What a phase is handed: its attempt, the terms on which the trial was admitted, and where its work goes. */
+export interface PhaseContext extends Attempt, Terms {
+  /** How many earlier attempts threw. */
+  faults: number;
+  store: Store;
+  provider: SandboxProvider;
+  /** Whether cleanup has begun. */
+  isClosed: () => boolean;
+  openJournal: () => Promise<Journal>;
+  readJournal: () => Entry[];
+}

@@ -1,0 +1,31 @@
+/** Gathers from outside a sandbox what `blame` needs to know. */
+import { blame, type SandboxTrouble } from '../../core/blame';
+import { TrialError } from '../../core/errors';
+import type { Sandbox, SandboxBrokenError } from '../sandbox/sandbox';
+import type { Task } from '../task/task';
+
+/** Throws a SandboxLostError if a sidecar or a gate was stopped from outside. */
+export async function examine(
+  sandbox: Sandbox,
+  { environment: { storageMb } }: Task,
+  { since, shortSince, ownLimit }: { since?: number; shortSince?: number; ownLimit?: string | undefined },
+): Promise<Pick<SandboxTrouble, 'host' | 'ownLimit'>> {
+  await sandbox.assertIntact();
+  const host = sandbox.hostTroubles(since, shortSince);
+  // It may be this sandbox that filled the disk.
+  const isOverStorage =
+    host.length > 0 && !!storageMb && ((await sandbox.diskUsage()) ?? 0) > storageMb * 2 ** 20;
+  return { host, ownLimit: ownLimit ?? (isOverStorage ? 'storage' : undefined) };
+}
+
+/** The evidence that the policy broke its sandbox. Throws the trial's failure if there is none. */
+export async function chargeToPolicy(
+  sandbox: Sandbox,
+  task: Task,
+  error: SandboxBrokenError,
+  hasActed = true,
+): Promise<string | undefined> {
+  const ruling = blame({ seen: 'sandbox_trouble', hasActed, ...(await examine(sandbox, task, error)) });
+  if (ruling.status === 'failed') throw new TrialError(ruling.kind, `${error.message}. ${ruling.evidence}`);
+  return ruling.evidence;
+}

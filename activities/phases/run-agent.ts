@@ -1,0 +1,160 @@
+import type { Deadlines } from '../../core/deadlines';
+import { InputError } from '../../core/errors';
+import type { AgentEnd } from '../../core/outcome';
+import { hasPolicy } from '../../core/request';
+import type { StopReason } from '../../core/result';
+import { entriesOf } from '../../core/trajectory';
+import type { Pauses } from '../../store/pauses';
+import type { Store } from '../../store/store';
+import { readWork } from '../../store/work';
+import { bashAgent } from '../agent/bash';
+import { briefing } from '../agent/briefing';
+import { oracleAgent } from '../agent/oracle';
+import { programAgent, stopProgram, type ProgramTrial } from '../agent/program';
+import { Cutoff, Session, Stop } from '../agent/session';
+import { openShell } from '../agent/shell';
+import { toolAgent } from '../agent/tool';
+import { watchSandbox } from '../agent/watch';
+import { policyFor } from '../policy/choose';
+import type { Policy } from '../policy/policy';
+import type { TokenizerPlaces } from '../policy/tokens/load';
+import { asMounted } from '../programs/mounts';
+import { enterNetwork } from '../sandbox/housekeeping/network';
+import { SandboxBrokenError } from '../sandbox/sandbox';
+import type { Task } from '../task/task';
+import { applyWork } from '../workspace/patches';
+import { carriesRest, listStart } from '../workspace/rest';
+import { asUnavailable, Scripts } from '../workspace/scripts';
+import { Workspace, type Taken } from '../workspace/workspace';
+import type { PhaseContext } from './context';
+import { chargeToPolicy } from './evidence';
+import { MAIN, mainSandbox, taskIn } from './sandboxes';
+
+/** What the agent's phase needs beyond any other. */
+export interface AgentServices {
+  pauses: Pauses;
+  tokenizers: TokenizerPlaces;
+}
+
+const programTrial = (session: Session, { spec, program, pool }: PhaseContext): ProgramTrial | undefined =>
+  program && { session, spec, program: asMounted(program, pool.sandbox) };
+
+async function play(
+  session: Session,
+  task: Task,
+  context: PhaseContext,
+  tokenizers: TokenizerPlaces,
+): Promise<StopReason> {
+  const { spec, pool, store } = context;
+  const policy = (): Promise<Policy> =>
+    policyFor(spec, { keys: pool.policy_keys, tokenizers, store }, context);
+  const trial = programTrial(session, context);
+  if (trial) return programAgent(trial, await policy(), briefing(task, 'program'));
+  switch (spec.agent.name) {
+    case 'nop':
+      return 'submitted';
+    case 'oracle':
+      return oracleAgent(session, task, spec, pool.allow_env);
+    case 'bash':
+      return bashAgent(session, await policy(), briefing(task, 'bash'), spec, pool.agent_config);
+    default:
+      return toolAgent(session, await policy(), task, spec, pool);
+  }
+}
+
+/** The endings that are the agent's own. Anything else is a fault, and is thrown on. */
+async function endingFor(error: unknown, session: Session, task: Task): Promise<AgentEnd> {
+  if (error instanceof Stop) return { stop_reason: error.reason, evidence: error.evidence };
+  if (error instanceof Cutoff) return { stop_reason: 'agent_timeout', cut_short: true };
+  if (!(error instanceof SandboxBrokenError)) throw error;
+  const evidence = await chargeToPolicy(session.sandbox, task, error, session.hasActed);
+  return { stop_reason: 'sandbox_broken', broken: { detail: error.detail, usable: error.usable }, evidence };
+}
+
+/** Does in a new workspace what the agent of trial `id` did, as `user`. */
+async function restoreWork(
+  store: Store,
+  id: string,
+  { scripts }: Workspace,
+  start: Taken,
+  user: string | undefined,
+): Promise<void> {
+  const work = await readWork(store, id);
+  const refuse = (why: string): never => {
+    throw new InputError(`Cannot apply the patch of the trial "${id}": ${why}`);
+  };
+  if ('unavailable' in start) return refuse(start.unavailable);
+  const owner = await scripts.ownerFor(user);
+  await applyWork(scripts, { store, trialId: id }, work, { start: start.tree, owner }).catch(
+    (error: unknown) => refuse(asUnavailable(error).unavailable),
+  );
+}
+
+export async function runAgent(
+  phase: PhaseContext,
+  limits: Deadlines,
+  { pauses, tokenizers }: AgentServices,
+): Promise<AgentEnd> {
+  const task = taskIn(phase, MAIN);
+  const journal = await phase.openJournal();
+  const watch = new AbortController();
+  try {
+    if (journal.end && !phase.program) return journal.end;
+    const sandbox = await mainSandbox(phase);
+    const context = { ...phase, signal: AbortSignal.any([phase.signal, watch.signal]) };
+    const workspace = new Workspace(new Scripts(sandbox, context));
+    const session = new Session({
+      context,
+      journal,
+      sandbox,
+      limits,
+      workspace,
+      pauses,
+      labels: phase.spec.labels,
+      user: task.agent.user,
+    });
+    // After the journal has the ending, or a retry would take the kill for the policy's doing.
+    const settle = async (end: AgentEnd): Promise<AgentEnd> => {
+      const trial = programTrial(session, context);
+      if (trial && end.broken?.usable !== false && !watch.signal.aborted) await stopProgram(trial);
+      return end;
+    };
+    if (journal.end) return await settle(journal.end);
+    await enterNetwork(sandbox, context, task.environment, task.agent.network);
+    const { name } = context.spec.agent;
+    // Before the first snapshot, so that what a profile writes is not the policy's work. The oracle's shell is Harbor's.
+    try {
+      session.environment = await openShell(
+        sandbox,
+        context,
+        task.agent.user,
+        context.login_shell && hasPolicy(name),
+      );
+    } catch (error) {
+      return await journal.finish(session.turn, await endingFor(error, session, task));
+    }
+    const shell = hasPolicy(name) ? { login_shell: session.environment !== null } : {};
+    if (context.taskStep === 0) await session.snapshot(-1);
+    if (carriesRest(context.spec)) await listStart(workspace.scripts);
+    const start = entriesOf(journal.entries, 'snapshot')[0]?.data;
+    const { regrade_of, credit } = context.spec;
+    if (start && regrade_of !== undefined)
+      await restoreWork(context.store, regrade_of, workspace, start, task.agent.user);
+
+    const overhead = {
+      bytes: start && 'tree' in start ? (start.bytes ?? 0) : 0,
+      shed: credit ? (): Promise<void> => workspace.giveUpTurns() : undefined,
+    };
+    watchSandbox(sandbox, task.environment.storageMb, overhead, watch.signal).catch((error: unknown) =>
+      watch.abort(error),
+    );
+    const end = await play(session, task, context, tokenizers).then(
+      (stop_reason): AgentEnd => ({ stop_reason }),
+      (error: unknown) => endingFor(watch.signal.aborted ? watch.signal.reason : error, session, task),
+    );
+    return await settle(await journal.finish(session.turn, { ...end, ...shell }));
+  } finally {
+    watch.abort();
+    await journal.close();
+  }
+}

@@ -1,0 +1,41 @@
+/** A trial's sandboxes, by their roles. */
+import type { Sandbox } from '../sandbox/sandbox';
+import { guarded } from '../task/guards';
+import { loadTaskStep, type Task } from '../task/task';
+import type { PhaseContext } from './context';
+
+/** The sandbox that the agent works in. */
+export const MAIN = 'main';
+
+export function mainSandbox(context: PhaseContext): Promise<Sandbox> {
+  return context.provider.open({ trialId: context.trialId, role: MAIN });
+}
+
+/** Begins the role of each sandbox of a canary. Those stand beside the work's, which may have to be verified again. */
+export const CANARY = 'canary';
+
+/** Whether the sandbox `role` is the agent's, or a canary's stand-in for it. */
+export const isLikeAgents = ({ spec }: PhaseContext, role: string): boolean =>
+  role === MAIN || (spec.verify === 'task' && role.startsWith(CANARY));
+
+/** Destroys the trial's other sandboxes, so that they do not share its one slot with `role`. */
+export async function makeWayFor(
+  context: PhaseContext,
+  role: string,
+  isKept: (other: string) => boolean = () => false,
+): Promise<void> {
+  const { provider } = context;
+  for (const ref of await provider.list(context.trialId)) {
+    context.assertCurrent();
+    const isInTheWay = ref.role !== role && ref.role.startsWith(CANARY) === role.startsWith(CANARY);
+    if (isInTheWay && !isKept(ref.role)) await provider.destroy(ref);
+  }
+}
+
+/** The task's current step, as the sandbox `role` is to have it. */
+export function taskIn(context: PhaseContext, role: string): Task {
+  const task = loadTaskStep(context.task_dir, context.taskStep);
+  const { guards, verify } = context.spec;
+  // Credit compares like with like, so its sandboxes have the network that the final verdict had.
+  return role === MAIN || verify === 'task' ? guarded(task, guards) : task;
+}

@@ -1,0 +1,194 @@
+import type { Block, Snapshot } from '../../core/credit/blocks';
+import { optionalExportMs } from '../../core/deadlines';
+import { clip, messageOf } from '../../core/errors';
+import type { CreditSpec } from '../../core/request';
+import type { CreditBlock, PathList, TrialResult } from '../../core/result';
+import { entriesOf } from '../../core/trajectory';
+import { FILE } from '../../store/store';
+import { writeWork, type PatchRef } from '../../store/work';
+import { SandboxBrokenError } from '../sandbox/sandbox';
+import { withinStorage } from '../sandbox/storage';
+import type { Task } from '../task/task';
+import { saveFinalPatch } from '../workspace/final-patch';
+import { savePatch } from '../workspace/patches';
+import { Planner } from '../workspace/plan';
+import { carriesRest, saveRest } from '../workspace/rest';
+import { asUnavailable, Scripts } from '../workspace/scripts';
+import { Workspace } from '../workspace/workspace';
+import type { PhaseContext } from './context';
+import { chargeToPolicy } from './evidence';
+import { MAIN, mainSandbox, taskIn } from './sandboxes';
+import { verifierLimitMs } from './verify/verifier';
+
+export type { PatchRef };
+
+/** Paths listed in a result, for all its blocks and for its tests. Results pass through the workflow history. */
+const MAX_LISTED_PATHS = 2000;
+
+/** Room for the patches and the archive that are made in the sandbox. A process that the agent left may be writing too. */
+const SPARE_MB = 2048;
+
+export interface Unavailable {
+  unavailable: string;
+  /** The task never had a workspace, or the policy's work cannot be exported. Absent if the fault is ours. */
+  blame?: 'task' | 'policy';
+  evidence?: string;
+}
+
+export interface CreditPlan {
+  blocks: CreditBlock[];
+  /** The final tree without one block, for each block to judge. The selected block is first. */
+  counterfactuals: { idx: number; patch: PatchRef | Unavailable }[];
+}
+
+export interface Exported {
+  /** The work to grade. */
+  final: PatchRef;
+  test_changes: TrialResult['test_changes'];
+  patch_omits?: TrialResult['patch_omits'];
+  credit?: CreditPlan | Unavailable;
+}
+
+function atMost(count: number, paths: string[]): PathList {
+  return {
+    paths: paths.slice(0, count),
+    ...(paths.length > count && { paths_omitted: paths.length - count }),
+  };
+}
+
+function listed(blocks: Block[]): CreditBlock[] {
+  return blocks.map(({ idx, start_step, end_step, paths, reason }) => ({
+    idx,
+    start_step,
+    end_step,
+    ...atMost(Math.ceil(MAX_LISTED_PATHS / blocks.length), paths),
+    reason,
+    delta: null,
+  }));
+}
+
+/** What no reward depends on must leave the verifier its time. */
+const optionalEnd = (context: PhaseContext): number =>
+  Date.now() + optionalExportMs(context.deadlineAt - Date.now(), verifierLimitMs(context));
+
+class Exporter {
+  constructor(
+    private readonly context: PhaseContext,
+    private readonly task: Task,
+    private readonly workspace: Workspace,
+    private readonly base: string,
+  ) {}
+
+  async run(): Promise<Exported> {
+    const { context, workspace, base } = this;
+    const { spec, pinned, store, trialId } = context;
+    const { patch, omitted } = await saveFinalPatch(workspace, context, base, {
+      memoryMb: this.task.environment.memoryMb,
+      carriesRest: carriesRest(spec),
+    });
+    const { tree, before } = patch;
+    const patched = new Set(await workspace.changedPaths(base, tree));
+    const beyond = carriesRest(spec)
+      ? await saveRest(workspace.scripts, context, patched, this.task.agent.user).catch(asUnavailable)
+      : undefined;
+    const why = beyond && 'unavailable' in beyond ? beyond.unavailable : undefined;
+    // The patch alone is then graded, unless the host is the cause.
+    if (why !== undefined)
+      await chargeToPolicy(workspace.scripts.sandbox, this.task, new SandboxBrokenError(why, true));
+    const { rest, omitted: unpacked = [] } = beyond && 'omitted' in beyond ? beyond : {};
+    const { task, verify, test_paths, guards } = spec;
+    const task_dir = pinned?.dir ?? context.task_dir;
+    await writeWork(store, trialId, {
+      ...{ version: 1, task, task_dir, verify, test_paths, guards },
+      ...{ base, tree, before, rest },
+    });
+
+    const planner = new Planner(workspace, base, spec);
+    const [graded, tests] = [await planner.graded(tree), await planner.changedTests(tree)];
+    const omits = [...new Set([...omitted, ...unpacked])];
+    return {
+      final: graded === tree ? { ...patch, rest } : await this.save(workspace, FILE.gradedPatch, graded),
+      test_changes: { ...atMost(MAX_LISTED_PATHS, tests), dropped: graded !== tree && tests.length > 0 },
+      ...((omits.length > 0 || why !== undefined) && {
+        patch_omits: {
+          ...atMost(MAX_LISTED_PATHS / 10, omits),
+          ...(why !== undefined && { rest_lost: why }),
+        },
+      }),
+      ...(spec.credit && { credit: await this.planCredit(spec.credit, tree).catch(this.asLostCredit) }),
+    };
+  }
+
+  private async planCredit(credit: CreditSpec, tree: string): Promise<CreditPlan | Unavailable> {
+    const { context, base } = this;
+    const entries = context.readJournal();
+    // Late writes, and those of a turn that was cut off before its snapshot, go to the last turn.
+    const step = entriesOf(entries, 'reply').at(-1)?.turn ?? 0;
+    const earlier: Snapshot[] = [];
+    for (const { turn, data } of entriesOf(entries, 'snapshot')) {
+      if ('unavailable' in data)
+        return { unavailable: `the snapshot after turn ${turn} failed: ${data.unavailable}` };
+      if (turn >= step) continue;
+      // A program may call the model for something else before a turn's tools have finished.
+      const before = earlier.at(-1)?.step === turn ? earlier.pop() : undefined;
+      earlier.push({
+        step: turn,
+        ...data,
+        changed: [...new Set([...(before?.changed ?? []), ...data.changed])],
+      });
+    }
+
+    const workspace = this.workspace.on({ forCredit: true, endsAt: optionalEnd(context) });
+    const changed = await workspace.changedPaths(earlier.at(-1)?.tree ?? base, tree);
+    const planner = new Planner(workspace, base, context.spec);
+    const key = credit.key ?? context.trialId;
+    const plan = await planner.plan(credit, key, [...earlier, { step, tree, changed }], tree);
+    const counterfactuals: CreditPlan['counterfactuals'] = [];
+    for (const { idx, without } of plan.counterfactuals) {
+      const file = FILE.counterfactualPatch(idx);
+      const patch =
+        'tree' in without ? await this.save(workspace, file, without.tree).catch(asUnavailable) : without;
+      counterfactuals.push({ idx, patch });
+    }
+    return { blocks: listed(plan.blocks), counterfactuals };
+  }
+
+  /** The work is in the store by now, so nothing that goes wrong may cost more than the credit. */
+  private readonly asLostCredit = (error: unknown): Unavailable => {
+    this.context.assertCurrent();
+    return { unavailable: clip(messageOf(error), 500) };
+  };
+
+  private save({ scripts }: Workspace, file: string, tree: string): Promise<PatchRef> {
+    return savePatch(scripts, this.context, { file, base: this.base, tree });
+  }
+}
+
+/** Copies the final and counterfactual patches to the store. It runs before any verifier, because verifiers change the sandbox. */
+export async function exportPatches(context: PhaseContext): Promise<Exported | Unavailable> {
+  const start = entriesOf(context.readJournal(), 'snapshot')[0]?.data ?? {
+    unavailable: 'no snapshot was taken',
+  };
+  if ('unavailable' in start) return { ...start, blame: 'task' };
+  const [sandbox, task] = [await mainSandbox(context), taskIn(context, MAIN)];
+  const terms = context.spec.verify === 'task' ? { endsAt: optionalEnd(context) } : {};
+  const storage = {
+    storageMb: task.environment.storageMb,
+    spareMb: SPARE_MB,
+    during: 'after the agent ended',
+  };
+  try {
+    return await withinStorage(sandbox, storage, context.signal, (signal) => {
+      const workspace = new Workspace(new Scripts(sandbox, { ...context, signal }, terms));
+      return new Exporter(context, task, workspace, start.tree).run();
+    });
+  } catch (error) {
+    // The first snapshot worked, so what stops the last is the policy's work, unless the host is in trouble.
+    const broken =
+      error instanceof SandboxBrokenError
+        ? error
+        : new SandboxBrokenError(asUnavailable(error).unavailable, true);
+    const evidence = await chargeToPolicy(sandbox, task, broken);
+    return { unavailable: broken.detail, blame: 'policy', evidence };
+  }
+}

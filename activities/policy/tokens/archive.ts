@@ -1,0 +1,49 @@
+import type { TrialSpec } from '../../../core/request';
+import { sequencesIn } from '../../../core/sequences';
+import { TokenTrajectory, type StoredTokens } from '../../../core/tokens';
+import type { Entry } from '../../../core/trajectory';
+import { FILE, type Store } from '../../../store/store';
+import type { Markers } from '../../state/markers';
+import { toNpy } from './routing';
+
+/** Stores the trial's tokens, if its policy gave any, each sequence cut to the limits. */
+export async function archiveTokens(
+  store: Store,
+  id: string,
+  { policy, limits, credit }: TrialSpec,
+  entries: Entry[],
+  markers: Markers,
+): Promise<void> {
+  const shape = policy?.routed_experts;
+  const found = sequencesIn(entries).filter(({ own }) => own[0]?.reply.tokens);
+  const sequences: StoredTokens[] = [];
+  for (const [index, { kind, inherited, own }] of found.entries()) {
+    const turns = [...inherited, ...own].flatMap(({ reply }) => reply.tokens ?? []);
+    const trajectory = TokenTrajectory.of(turns, shape !== undefined, inherited.length).cut(
+      limits.response_length ?? Infinity,
+    );
+
+    let routed_experts: StoredTokens['routed_experts'] = null;
+    if (shape && trajectory.routingRows !== null) {
+      const chunks: Buffer[] = [];
+      for (const { file } of turns.flatMap((turn) => turn.routing))
+        chunks.push(await markers.readRouting(file));
+      const { file, description } = toNpy(chunks, trajectory.routingRows, shape);
+      await store.put(id, kind === 'main' ? FILE.routedExperts : FILE.routedExpertsOf(index), file);
+      routed_experts = description;
+    }
+    const arrays = trajectory.arrays();
+    sequences.push({
+      version: 1,
+      ...arrays,
+      routed_experts,
+      credit_settings: credit ? { lambda: credit.lambda, cap: credit.cap } : null,
+      kind,
+      turns: own.slice(0, arrays.turn_spans.length).map(({ turn }) => turn),
+      other_sequences: found.length - 1,
+    });
+  }
+  if (sequences.length > 1) await store.put(id, FILE.sequences, JSON.stringify({ version: 1, sequences }));
+  const main = sequences.find(({ kind }) => kind === 'main');
+  if (main) await store.put(id, FILE.tokens, JSON.stringify(main));
+}

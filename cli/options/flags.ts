@@ -1,0 +1,170 @@
+/** The flags, as `--help` shows them. `settings.ts` and the commands check their values. */
+import { Option, type Command } from 'commander';
+
+const collect = (value: string, earlier: string[] = []): string[] => [...earlier, value];
+
+function add(
+  command: Command,
+  group: string,
+  flags: [usage: string, help: string, more?: { env?: string; default?: string; repeat?: true }][],
+): Command {
+  for (const [usage, help, more] of flags) {
+    const option = new Option(usage, help).helpGroup(`${group}:`);
+    if (more?.env) option.env(more.env);
+    if (more?.default) option.default(more.default, more.default);
+    if (more?.repeat) option.argParser(collect);
+    command.addOption(option);
+  }
+  return command;
+}
+
+export const commonFlags = (command: Command): Command =>
+  add(command, 'Common options', [
+    [
+      '--data-dir <dir>',
+      "this host's identity and state (default: ~/.local/state/trialflow)",
+      { env: 'TRIALFLOW_DATA_DIR' },
+    ],
+    [
+      '--trials-dir <dir>',
+      'the store of results: a folder or s3://bucket/prefix (default: trials in the data directory)',
+      { env: 'TRIALFLOW_TRIALS_DIR' },
+    ],
+    ['--tasks-dir <dir>', 'the folder in which requests name their task', { env: 'HARBOR_TASKS_DIR' }],
+    ['--tokenizers-dir <dir>', 'the folder in which requests name their tokenizer'],
+    [
+      '--sandbox <name>',
+      'docker (the default), bubblewrap, apptainer, swerex, or local, which isolates nothing; HARBOR_ENV_TYPE sets the default',
+    ],
+    [
+      '--images-dir <dir>',
+      'prebuilt images for bubblewrap and apptainer: folders, .sif or .tar files',
+      { env: 'TRIALFLOW_IMAGES_DIR' },
+    ],
+    ['--max-concurrent <n>', "this host's slots", { default: '8' }],
+    [
+      '--task-queue <name>',
+      'the Temporal task queue of this deployment (default: trialflow)',
+      { env: 'TRIALFLOW_TASK_QUEUE' },
+    ],
+    ['--log-level <level>', 'debug, info, warn or error', { default: 'info', env: 'TRIALFLOW_LOG_LEVEL' }],
+  ]);
+
+export const workerFlags = (command: Command): Command =>
+  add(command, 'Host options', [
+    [
+      '--agent-timeout <seconds>',
+      "the agent's time: the default and the ceiling (default: the task's, else 5400)",
+    ],
+    ['--host-grace <seconds>', 'how long a trial waits for a host that has gone (default: 300)'],
+    ['--allow-env <name>', 'let tasks read this variable as ${name}; repeatable', { repeat: true }],
+    [
+      '--allow-compose <key>',
+      "let a task's Compose file reach the host with this key, such as volumes; repeatable",
+      { repeat: true },
+    ],
+    [
+      '--policy-key <url=name>',
+      'send the key in variable <name> to endpoints under <url>; repeatable',
+      { repeat: true },
+    ],
+    ['--tools <file>', "the tool agent's registry, in YAML (default: bash, view_file and edit_file)"],
+    [
+      '--agent-config <file>',
+      'a mini-swe-agent YAML config for the bash agent; repeatable, and later files win',
+      { repeat: true },
+    ],
+    ['--pids-limit <n>', 'processes and threads in one sandbox', { default: '2048' }],
+    ['--min-free-disk-mb <n>', 'admit no trial while less is free', { default: '1024' }],
+    [
+      '--keep-images-days <n>',
+      "remove this host's built images and copies of tasks once unused for this long; 0 keeps them",
+      { default: '7' },
+    ],
+    [
+      '--keep-trials-days <n>',
+      'remove finished trials, and tasks that none refers to, from the store after this long; 0 keeps them',
+      { default: '0' },
+    ],
+  ]);
+
+export const batchFlags = (command: Command): Command =>
+  add(command, 'Trial options', [
+    ['--agent <name>', 'bash (the default), tool, oracle, nop, program, or one of "trialflow agents ls"'],
+    ['--agent-command <command>', 'what the agent "program" runs in the sandbox'],
+    ['--tool <name>', 'give the agent only this tool; repeatable (default: all)', { repeat: true }],
+    [
+      '--base-url <url>',
+      'an OpenAI-compatible endpoint, such as http://127.0.0.1:8000/v1; its key is read from OPENAI_API_KEY',
+    ],
+    ['--model <name>', 'the model to ask for'],
+    ['--api <name>', 'chat (the default), or sglang, vllm or llamacpp for tokens in and out'],
+    ['--tokenizer <name>', 'a folder in --tokenizers-dir, or a hub id (default: the model); needs --api'],
+    ['--replay <file>', 'play the commands of a mini-swe-agent trajectory or a JSON list instead'],
+    ['-k, --samples <n>', 'trials of each task', { default: '1' }],
+    ['--name <name>', 'names the run; a run that has this name goes on where it stopped'],
+    ['--actions <kind>', 'tool (the default) for tool calls, or text for fenced blocks'],
+    ['--sampling <json>', 'sampling settings, such as {"temperature": 1}'],
+    ['--max-turns <n>', "(default: the agent config's, else 100)"],
+    ['--max-seq-len <n>', 'tokens in a conversation, its first prompt included'],
+    ['--limit <n>', 'only the first n tasks or rows'],
+    [
+      '--url <gateway>',
+      "run on that deployment's workers, which must have the tasks; its token is read from TRIALFLOW_TOKEN",
+    ],
+    ['--command-timeout <seconds>', "(default: the agent config's, else 30)"],
+    ['--no-login-shell', "keep a login shell's environment from the agent's commands"],
+    ['--credit', 'verify again without one edit, to learn what it was worth'],
+    ['--credit-rule <rule>', 'strict (the default) or net; implies --credit'],
+    ['--credit-blocks <which>', 'one (the default) or all; implies --credit'],
+    [
+      '--credit-utility <kind>',
+      'report (the default), or reward for tasks without a test report; implies --credit',
+    ],
+    ['--credit-key <key>', 'seeds the choice of block (default: the trial id); implies --credit'],
+    ['--label <key=value>', 'repeatable', { repeat: true }],
+    ['--json', 'print one result per line, and nothing else, on standard output'],
+  ]);
+
+export const gradingFlags = (command: Command, group = 'Grading options'): Command =>
+  add(command, group, [
+    ['--verify <mode>', "task (the default) in the agent's sandbox, or fresh in a new one"],
+    ['--drop-test-changes', 'grade the patch without its changes to tests; implies --verify fresh'],
+    ['--test-path <pattern>', 'count this as a test too, as in .gitignore; repeatable', { repeat: true }],
+    ['--not-test-path <pattern>', 'never count this as a test; repeatable', { repeat: true }],
+    ['--prune-git-future', 'remove the git objects that HEAD cannot reach'],
+    ['--no-network', "turn the agent's network off, whatever the task says"],
+  ]);
+
+export const selectionFlags = (command: Command): Command =>
+  add(command, 'Selection options (default: the latest run)', [
+    ['--label <key=value>', 'only trials with this label; repeatable', { repeat: true }],
+    ['--all', 'every finished trial in the store'],
+  ]);
+
+export const serveFlags = (command: Command): Command =>
+  add(gradingFlags(command, 'Grading options, for /run trials'), 'Gateway options', [
+    ['--host <address>', 'where to listen', { default: '127.0.0.1' }],
+    ['--port <n>', '0 picks a free one', { default: '11000' }],
+    [
+      '--allow-unauthenticated',
+      'listen beyond loopback without TRIALFLOW_TOKEN: whoever reaches the port can run commands in sandboxes',
+    ],
+    ['--max-queued <n>', 'refuse new trials while this many wait for a slot', { default: '100000' }],
+    [
+      '--caller-grace <seconds>',
+      'cancel the /run trials of a gateway that has been dead this long',
+      { default: '20' },
+    ],
+    ['--command-timeout <seconds>', "for /run trials (default: the agent config's, else 30)"],
+    ['--no-login-shell', "for /run trials: keep a login shell's environment from the agent's commands"],
+    [
+      '--policy-retry <seconds>',
+      'how long a turn of a /run trial retries a failing endpoint',
+      { default: '60' },
+    ],
+    ['--credit <json>', 'edit credit for /run trials, as in a request; {} for the defaults'],
+    ['--dashboard-port <n>', "accepted from Harbor's launch line; the dashboard is at /ui"],
+    ['--agent-setup-timeout <seconds>', "accepted from Harbor's launch line; the agent needs no set-up"],
+    ['--no-worker', 'leave the trials to separate `trialflow worker` processes'],
+  ]);

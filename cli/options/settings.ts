@@ -1,0 +1,139 @@
+import { statSync } from 'node:fs';
+import { join, resolve } from 'node:path';
+import { z } from 'zod';
+import { loadAgentConfig, type LoadedConfig } from '../../activities/agent/mini/load';
+import { canonicalSandbox } from '../../activities/sandbox/names';
+import {
+  checkTimeouts,
+  DEFAULT_BACKSTOP_SEC,
+  DEFAULT_HOST_GRACE_SEC,
+  type ServerTimeouts,
+} from '../../core/deadlines';
+import { InputError } from '../../core/errors';
+import { DEFAULT_TASK_QUEUE } from '../../core/names';
+import type { Pool } from '../../core/pool';
+import { endpointSchema } from '../../core/request';
+import { plain } from '../../reports/text';
+import { defaultDataDir, openDataDir } from '../../system/data-dir';
+import { variable } from '../../system/variable';
+import type { HostSettings } from '../../workers/host/settings';
+import { amount, count, pairs, parseFlags, parseVariable, seconds } from './flag-values';
+
+const text = z
+  .string()
+  .optional()
+  .transform((value) => (value === '' ? undefined : value));
+const variableName = z.string().regex(/^[A-Za-z_]\w*$/, "must be a variable's name");
+
+const flagsSchema = z.object({
+  dataDir: text,
+  trialsDir: text,
+  tasksDir: text,
+  tokenizersDir: text,
+  imagesDir: text,
+  sandbox: z.string().optional(),
+  maxConcurrent: count,
+  taskQueue: text.pipe(
+    z
+      .string()
+      .regex(/^[\w.-]{1,100}$/, 'must be letters, digits, ".", "_" or "-"')
+      .default(DEFAULT_TASK_QUEUE),
+  ),
+  logLevel: z.enum(['debug', 'info', 'warn', 'error'], 'must be debug, info, warn or error'),
+  agentTimeout: seconds.optional(),
+  hostGrace: seconds.default(DEFAULT_HOST_GRACE_SEC),
+  allowEnv: z.array(variableName).default([]),
+  allowCompose: z
+    .array(z.string().regex(/^[a-z_]+$/, 'must be a key of a Compose file, such as privileged'))
+    .default([]),
+  policyKey: pairs,
+  tools: text,
+  agentConfig: z.array(z.string()).default([]),
+  pidsLimit: count.default(2048),
+  minFreeDiskMb: amount.default(0),
+  keepImagesDays: amount.default(0),
+  keepTrialsDays: amount.default(0),
+});
+
+function existingDir(given: string | undefined, what: string, source: string): string | undefined {
+  const dir = given === undefined ? undefined : resolve(given);
+  if (dir !== undefined && !statSync(dir, { throwIfNoEntry: false })?.isDirectory())
+    throw new InputError(`The ${what} directory ${dir} does not exist. Correct ${source}.`);
+  return dir;
+}
+
+export interface Settings extends HostSettings {
+  trialsDir: string;
+  logLevel: string;
+  pool: Pool;
+  /** The `model` section of --agent-config. */
+  model?: LoadedConfig['model'];
+}
+
+/** The flag names the sandbox, else the agent config does, else Harbor's variable. */
+function readAgentConfig(
+  files: string[],
+  flag: string | undefined,
+): Partial<LoadedConfig> & { sandbox: string } {
+  const config = files.length > 0 ? loadAgentConfig(files, flag) : undefined;
+  const sandbox = flag ?? config?.sandbox ?? variable('HARBOR_ENV_TYPE') ?? 'docker';
+  // Trials would share that folder of the host, and their verifiers would look elsewhere.
+  if (sandbox === 'local' && config?.agent.cwd?.startsWith('/')) {
+    config.agent.cwd = undefined;
+    config.ignored.push('environment.cwd (each local sandbox has a folder of its own)');
+  }
+  if (config?.ignored.length)
+    console.error(plain(`Ignored in the agent config: ${config.ignored.join(', ')}.`));
+  return { ...config, sandbox };
+}
+
+/** `waiting` says whether clients wait on this process's trials with a backstop, as they do for a server and not for a batch. */
+export function readSettings(commandFlags: unknown, { waiting }: { waiting: boolean }): Settings {
+  const flags = parseFlags(flagsSchema, commandFlags);
+  const timeouts: ServerTimeouts = {
+    agent_timeout_sec: flags.agentTimeout,
+    backstop_sec: waiting ? (parseVariable('AGENT_TRIAL_TIMEOUT', seconds) ?? DEFAULT_BACKSTOP_SEC) : null,
+    host_grace_sec: flags.hostGrace,
+  };
+  checkTimeouts({}, timeouts);
+  for (const [url, name] of Object.entries(flags.policyKey)) {
+    // The value is not echoed: it may be the key itself.
+    if (!endpointSchema.safeParse(url).success || variable(name) === undefined)
+      throw new InputError(
+        '--policy-key takes URL=NAME, where NAME is an environment variable that is set and holds the key.',
+      );
+  }
+  const tasksDir = existingDir(flags.tasksDir, 'tasks', '--tasks-dir or HARBOR_TASKS_DIR');
+  const tokenizersDir = existingDir(flags.tokenizersDir, 'tokenizers', '--tokenizers-dir');
+  const imagesDir = existingDir(flags.imagesDir, 'images', '--images-dir or TRIALFLOW_IMAGES_DIR');
+  const { sandbox, agent, model } = readAgentConfig(flags.agentConfig, flags.sandbox);
+
+  const { path: dataDir, hostId } = openDataDir(flags.dataDir ?? defaultDataDir());
+  const { maxConcurrent, pidsLimit, minFreeDiskMb, keepImagesDays, keepTrialsDays, logLevel } = flags;
+  return {
+    dataDir,
+    hostId,
+    tasksDir,
+    tokenizersDir,
+    timeouts,
+    maxConcurrent,
+    pidsLimit,
+    minFreeDiskMb,
+    keepImagesDays,
+    keepTrialsDays,
+    logLevel,
+    model,
+    imagesDir,
+    trialsDir: flags.trialsDir ?? join(dataDir, 'trials'),
+    pool: {
+      task_queue: flags.taskQueue,
+      sandbox: canonicalSandbox(sandbox),
+      allow_env: flags.allowEnv,
+      allow_compose: flags.allowCompose,
+      policy_keys: flags.policyKey,
+      tools_file: flags.tools === undefined ? undefined : resolve(flags.tools),
+      agent_config: agent,
+      batch: false,
+    },
+  };
+}

@@ -1,0 +1,34 @@
+/** Conversations for supervised training, in the form that TRL's `SFTTrainer` loads. */
+import { callsIn, textOf } from '../../activities/agent/actions';
+import { sequencesIn } from '../../core/sequences';
+import { messagesOf, type Message, type Trajectory } from '../../core/trajectory';
+import { reasoningOf } from './atif';
+
+/** Chat templates want a call's arguments as an object, and nothing that only an endpoint knows. */
+function plainMessage(message: Message): object {
+  const tool_calls = callsIn(message).map(({ callId, name, args }) => ({
+    id: callId,
+    type: 'function',
+    function: { name, arguments: typeof args?.value === 'object' ? (args.value ?? {}) : {} },
+  }));
+  return {
+    role: message.role,
+    content: textOf(message),
+    reasoning_content: reasoningOf(message),
+    tool_calls: tool_calls.length > 0 ? tool_calls : undefined,
+    tool_call_id: message.tool_call_id,
+  };
+}
+
+/** Of a program, its main conversation. Null without a reply. */
+export function sftOf({ entries, tools = [] }: Trajectory): { messages: object[]; tools: object[] } | null {
+  const main = sequencesIn(entries).find(({ kind }) => kind === 'main');
+  if (!main) return null;
+  const path = [...main.inherited, ...main.own];
+  const opening = path[0]?.request;
+  const messages = opening
+    ? path.flatMap(({ request, reply }) => [...(request?.messages ?? []), reply.message])
+    : messagesOf(entries);
+  const upToLastReply = messages.slice(0, messages.findLastIndex(({ role }) => role === 'assistant') + 1);
+  return { messages: upToLastReply.map(plainMessage), tools: opening?.tools ?? tools };
+}

@@ -1,0 +1,65 @@
+import { Worker, type NativeConnection, type WorkerOptions } from '@temporalio/worker';
+import { hostActivities, sharedActivities, slotActivities, type Host } from '../../activities';
+import { HEARTBEAT_TIMEOUT_MS, HEARTBEATS_PER_TIMEOUT } from '../../core/deadlines';
+import { hostQueue, slotQueue } from '../../core/names';
+import type { Pool } from '../../core/pool';
+import { workerIdentity } from '../../temporal/workers';
+import type { Admission } from './admission';
+import { workflowBundle } from './runtime';
+
+/** A frozen worker swallows a task for each poll that it has open, and each costs a heartbeat timeout. */
+const POLLS = 2;
+
+const fixed = (numSlots: number): { type: 'fixed-size'; numSlots: number } => ({
+  type: 'fixed-size',
+  numSlots,
+});
+
+/** The three Temporal workers that serve one pool on one host: workflows, the slot queue, and the host's own queue. */
+export function createWorkers(
+  host: Host,
+  pool: Pool,
+  admission: Admission,
+  connection: NativeConnection,
+  namespace: string,
+): Promise<Worker[]> {
+  const common = {
+    connection,
+    namespace,
+    identity: workerIdentity(host.id, host.tasksDir !== undefined),
+    maxHeartbeatThrottleInterval: HEARTBEAT_TIMEOUT_MS / HEARTBEATS_PER_TIMEOUT,
+    maxConcurrentActivityTaskPolls: POLLS,
+  } satisfies Partial<WorkerOptions>;
+
+  return Promise.all([
+    Worker.create({
+      ...common,
+      taskQueue: pool.task_queue,
+      workflowBundle: workflowBundle(),
+      activities: sharedActivities(host),
+      // A dead worker's cached workflows move on after this long.
+      stickyQueueScheduleToStartTimeout: 1000,
+      maxCachedWorkflows: Math.max(200, 2 * host.leases.capacity),
+      maxConcurrentWorkflowTaskPolls: 2 * POLLS,
+    }),
+    Worker.create({
+      ...common,
+      taskQueue: slotQueue(pool.task_queue),
+      activities: slotActivities(host, pool, () => admission.closedBecause),
+      maxConcurrentActivityTaskPolls: 1,
+      tuner: {
+        activityTaskSlotSupplier: admission,
+        workflowTaskSlotSupplier: fixed(2),
+        localActivityTaskSlotSupplier: fixed(1),
+        nexusTaskSlotSupplier: fixed(1),
+      },
+    }),
+    Worker.create({
+      ...common,
+      taskQueue: hostQueue(pool.task_queue, host.id),
+      activities: hostActivities(host),
+      // Leases bound the work. This only has to be so high that cleanup never waits behind agent loops.
+      maxConcurrentActivityTaskExecutions: 8 * Math.max(host.leases.capacity, host.leases.used) + 32,
+    }),
+  ]);
+}

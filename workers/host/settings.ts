@@ -1,0 +1,18 @@
+import type { ServerTimeouts } from '../../core/deadlines';
+
+/** How one host runs. `cli/options/settings.ts` reads these from flags and variables. */
+export interface HostSettings {
+  dataDir: string;
+  hostId: string;
+  tasksDir: string | undefined;
+  tokenizersDir: string | undefined;
+  imagesDir?: string | undefined;
+  maxConcurrent: number;
+  pidsLimit: number;
+  /** No trial is admitted while less than this is free. */
+  minFreeDiskMb: number;
+  /** Zero keeps them for ever. */
+  keepImagesDays: number;
+  keepTrialsDays: number;
+  timeouts: ServerTimeouts;
+}
