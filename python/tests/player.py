@@ -1,9 +1,13 @@
 """A scripted policy for several groups at once, whatever the protocol in front of it."""
 
 import base64
+import json
 import re
+import shlex
 import shutil
+import sys
 import threading
+from pathlib import Path
 
 import numpy as np
 from scripted import END, SCRIPTS, reply_ids
@@ -14,12 +18,29 @@ ROUTING = {"layers": LAYERS, "top_k": TOP_K}
 PLAYS = SCRIPTS | {
     "cannot start": ["refuse"],
     "is interrupted": [SOLVE, "abort", SUBMIT],
+    "is interrupted at once": ["abort", SOLVE, SUBMIT],
     "rambles": [SOLVE, "ramble"],
     "uses no tool": ["done"],
+    "delegates": ["call delegate", f"call {SOLVE}", "done"],
 }
 SOLVED = [*reply_ids("ls"), *reply_ids(SOLVE), *reply_ids(SUBMIT)]
 MISSED = reply_ids(SUBMIT)
 EDIT = reply_ids(SOLVE)
+
+
+def call_ids(command):
+    call = json.dumps({"name": "bash", "arguments": {"command": command}})
+    return [*f"<tool_call>\n{call}\n</tool_call>".encode(), END]
+
+
+PROGRAM = {
+    "name": "program",
+    "command": shlex.join([sys.executable, "-I", str(Path(__file__).with_name("delegating.py"))]),
+}
+"""It plays "delegates" and "uses no tool"."""
+TITLE, HELPED, DONE = ([*words, END] for words in (b"A greeting", b"Helped.", b"Done."))
+DELEGATED = [*call_ids("delegate"), *call_ids(SOLVE), *DONE]
+DELEGATED_ROWS = [TITLE, HELPED, HELPED, DELEGATED]
 
 
 class Refusal(Exception):
@@ -48,6 +69,14 @@ def expected_credit(trained, mode, strength):
     return np.pad(np.full(len(EDIT), strength * trained / len(EDIT)), (before, trained - before - len(EDIT)))
 
 
+def expected_program_credit(row, total, mode, strength):
+    """For the trained ids of one row of "delegates", in a trial that trains `total`."""
+    if mode == "broadcast" or row != DELEGATED:
+        return np.full(len(row), strength if mode == "broadcast" else 0)
+    edit = len(call_ids(SOLVE))
+    return np.pad(np.full(edit, strength * total / edit), (len(call_ids("delegate")), len(DONE)))
+
+
 class Player:
     """Each group is a task of its own, whose trials take its scripts in the order in which they first ask."""
 
@@ -57,6 +86,7 @@ class Player:
         self._client = client
         self._groups = []
         self._turns = {}
+        self._subagents = {}
         self._lock = threading.Lock()
 
     def task(self, *scripts):
@@ -68,12 +98,21 @@ class Player:
 
     def reply(self, trial, prompt_ids, max_tokens):
         """The ids and the finish reason."""
+        prompt = bytes(id for id in prompt_ids if id < 256)
         with self._lock:
             if trial not in self.script_of:
-                group = re.search(rb"#(\d+)#", bytes(id for id in prompt_ids if id < 256))
+                group = re.search(rb"#(\d+)#", prompt)
                 self.script_of[trial] = self._groups[int(group[1])].pop(0)
                 self._turns[trial] = iter(PLAYS[self.script_of[trial]])
+                self._subagents[trial] = threading.Barrier(2)
+        if b"Give a title" in prompt and self.script_of[trial] != "cannot start":
+            return TITLE, "stop"
+        if b"Help with" in prompt:
+            self._subagents[trial].wait(LIMIT_SEC)
+            return HELPED, "stop"
         command = next(self._turns[trial])
+        if command.startswith("call "):
+            return call_ids(command.removeprefix("call ")), "stop"
         if command == "cancel":
             self._client.cancel(trial)
         if command in ("hold", "cancel"):
@@ -84,4 +123,4 @@ class Player:
             return list(b"Hm, "), "abort"
         if command == "ramble":
             return [ord("z")] * max_tokens, "length"
-        return [*b"Done.", END] if command == "done" else reply_ids(command), "stop"
+        return DONE if command == "done" else reply_ids(command), "stop"

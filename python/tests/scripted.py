@@ -11,6 +11,8 @@ SCRIPTS = {
     "solves": ["ls", SOLVE, SUBMIT],
     "misses": [SUBMIT],
     "times out": [SOLVE, "hold"],
+    "breaks the verifier": ["echo exit >settings.sh", SUBMIT],
+    "breaks the sandbox": ['mv "$PWD" "$PWD.gone"', SUBMIT],
     "fails": [SOLVE, "refuse"],
     "is aborted": [SOLVE, "cancel"],
 }
@@ -41,7 +43,9 @@ class ScriptedEngine(Server):
         self._closed.set()
         super().close()
 
-    def _answer(self, _method, _path, headers, body):
+    def _answer(self, method, _path, headers, body):
+        if method == "GET":
+            return 404, {}
         id = headers["x-session-id"]
         with self._lock:
             if id not in self.script_of:

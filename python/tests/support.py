@@ -51,7 +51,7 @@ class Deployment:
             path.parent.mkdir(parents=True, exist_ok=True)
             path.write_text(content)
         # Its ids 0 to 255 are the bytes.
-        write = "require('./test/templates/fixture').writeTokenizer(process.argv[1], 'chatml')"
+        write = "require('./test/activities/policy/tokens/fixture').writeTokenizer(process.argv[1], 'chatml')"
         subprocess.run(
             ["node", "-r", "tsx/cjs", "-e", write, folder / "tokenizers/tiny"], cwd=ROOT, check=True
         )

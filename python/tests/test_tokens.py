@@ -5,7 +5,7 @@ import json
 
 import numpy as np
 import pytest
-from support import SOLVE, SUBMIT, TOKEN, Server
+from support import SOLVE, SUBMIT, TOKEN, Server, eventually
 
 from trialflow import Client, NotFoundError, PendingTrial, WeightSpan
 
@@ -81,9 +81,11 @@ def test_a_paused_trial_has_no_tokens_until_it_is_resumed(client, async_client, 
         with pytest.raises(NotFoundError, match="no tokens"):
             client.tokens(id)
         assert isinstance(client.get(id), PendingTrial)
+        eventually(lambda: (progress := client.get(id).progress) and progress.doing == "paused")
+        client.pause(labels, wait=30)
         assert engine.prompts == []
     finally:
-        client.resume(labels)
+        assert client.resume(labels) == []
 
     assert client.wait(id).reward == 1
     tokens = asyncio.run(async_client.tokens(id))

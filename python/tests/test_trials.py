@@ -19,6 +19,9 @@ def test_run_gives_the_result_with_its_credit_trajectory_and_patch(client, polic
     entries = client.trajectory(result.id)["entries"]
     assert [entry["data"]["command"] for entry in entries if entry["type"] == "command"] == [SOLVE, SUBMIT]
     assert b"+hello" in client.patch(result.id)
+    assert client.request(result.id)["request"]["agent"]["max_turns"] == 5
+    assert isinstance(client.verifier_output(result.id), str)
+    assert client.list_trials(task="another") == []
     assert pickle.loads(pickle.dumps(result)) == client.get(result.id)
     with pytest.raises(dataclasses.FrozenInstanceError):
         result.reward = 0

@@ -2,7 +2,8 @@ import json
 from collections.abc import AsyncGenerator, Iterable, Mapping
 from typing import Any
 
-from ._gateway import Gateway
+from ._errors import NotFoundError, TrialflowError
+from ._gateway import CALL_PATIENCE_SEC, Gateway
 from ._results import (
     FinalStatus,
     GroupResult,
@@ -109,9 +110,11 @@ class AsyncClient:
         *,
         status: FinalStatus | PendingStatus | None = None,
         limit: int | None = None,
+        task: str | None = None,
     ) -> list[TrialResult | PendingTrial]:
         """The trials that have all these labels: unfinished ones first, then newest first."""
-        query = {"label": _terms(labels or {})} | ({"status": status} if status else {})
+        narrowed = {"status": status, "task": task}
+        query = {"label": _terms(labels or {})} | {key: value for key, value in narrowed.items() if value}
         # By id, because pages shift as trials start and end.
         found: dict[str, Json] = {}
         offset = 0
@@ -129,27 +132,66 @@ class AsyncClient:
         return list(reply["ids"])
 
     async def trajectory(self, id: str) -> dict[str, Any]:
-        """The messages, replies, commands and snapshots of a finished trial, in its "entries"."""
+        """The messages, replies, commands and snapshots of a trial so far, in its "entries"."""
         return await self._gateway.json("GET", f"{self._trials.path(id)}/trajectory")
+
+    async def request(self, id: str) -> dict[str, Any]:
+        """What was asked, less secrets, with the model, the tools and trialflow's version."""
+        return await self._gateway.json("GET", f"{self._trials.path(id)}/request")
+
+    async def verifier_output(self, id: str) -> str:
+        """What a finished trial's verifier printed."""
+        return (await self._gateway.call("GET", f"{self._trials.path(id)}/verifier")).text
 
     async def patch(self, id: str) -> bytes:
         """What a finished trial changed, for `git apply`."""
         return (await self._gateway.call("GET", f"{self._trials.path(id)}/patch")).content
 
     async def tokens(self, id: str) -> Tokens:
-        """The exact tokens of a finished trial whose policy was token-in, token-out."""
-        data = await self._gateway.json("GET", f"{self._trials.path(id)}/tokens")
-        if not data.get("routed_experts"):
-            return tokens(data, None)
-        return tokens(data, (await self._gateway.call("GET", data["routed_experts"]["url"])).content)
+        """The main sequence of a finished trial whose policy was token-in, token-out."""
+        return await _with_routing(
+            self._gateway, await self._gateway.json("GET", f"{self._trials.path(id)}/tokens")
+        )
 
-    async def pause(self, labels: Mapping[str, str] | None = None) -> None:
-        """Holds the trials that have all these labels, or all trials, before their next model call."""
-        await self._gateway.call("POST", "/v1/pause", body=_selector(labels))
+    async def sequences(self, id: str) -> list[Tokens]:
+        """All its sequences, in the order they began. Only a program makes more than one."""
+        try:
+            data = await self._gateway.json("GET", f"{self._trials.path(id)}/sequences")
+        except NotFoundError:
+            # An older gateway has no such route. If it is the tokens that are missing, this says so.
+            return [await self.tokens(id)]
+        return [await _with_routing(self._gateway, each) for each in data["sequences"]]
 
-    async def resume(self, labels: Mapping[str, str] | None = None) -> None:
-        """Ends the pauses that name these labels, or every pause."""
-        await self._gateway.call("POST", "/v1/resume", body=_selector(labels))
+    async def pause(self, labels: Mapping[str, str] | None = None, *, wait: float | None = None) -> None:
+        """Holds the trials that have all these labels, or all trials, before their next model call.
+
+        With `wait` it returns once the calls under way have ended, and raises TimeoutError after that many
+        seconds. The pause holds in either case.
+        """
+        hold, params = wait or 0, {} if wait is None else {"wait": wait}
+        reply = await self._gateway.call(
+            "POST",
+            "/v1/pause",
+            params=params,
+            body=_selector(labels),
+            hold=hold,
+            patience=CALL_PATIENCE_SEC + hold,
+        )
+        calls = reply.json().get("calls_under_way")
+        if wait is not None and calls is None:
+            raise TrialflowError("The pause holds, but this gateway cannot wait for calls. Upgrade it.")
+        if calls:
+            raise TimeoutError(f"The pause holds, but {calls} calls are still under way after {wait:g} s.")
+
+    async def resume(self, labels: Mapping[str, str] | None = None) -> list[dict[str, str]]:
+        """Ends the pauses that name these labels, or every pause. Gives those that still hold."""
+        return list((await self._gateway.call("POST", "/v1/resume", body=_selector(labels))).json()["paused"])
+
+
+async def _with_routing(gateway: Gateway, data: Json) -> Tokens:
+    if not data.get("routed_experts"):
+        return tokens(data, None)
+    return tokens(data, (await gateway.call("GET", data["routed_experts"]["url"])).content)
 
 
 def _sized(request: Json, n: int | None) -> Json:

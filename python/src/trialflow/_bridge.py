@@ -23,7 +23,7 @@ from ._adapter import Settings
 from ._gateway import log
 from ._requests import merged
 from ._results import Json
-from ._samples import Sample, placeholder, run_sample
+from ._samples import Sample, joined, placeholder, run_sample
 from ._settings import read_address
 
 MAX_BODY_BYTES = 64 * 2**20
@@ -49,23 +49,31 @@ class Generation:
 
 
 Generate = Callable[[str, list[int], dict[str, Any]], Awaitable[Generation]]
-"""Takes the trial's id, the prompt's ids, and sampling settings in vLLM's names."""
+"""Takes the trial's id, the prompt's ids, and sampling settings in vLLM's names. Calls may overlap."""
 
 
 async def run_bridged(
-    settings: Settings, request: Json, generate: Generate, *, pad_id: int, id: str | None = None
+    settings: Settings,
+    request: Json,
+    generate: Generate,
+    *,
+    pad_id: int,
+    id: str | None = None,
+    several: bool = False,
 ) -> Sample:
     """When the request asks for routed experts, every sample has them, placeholders included."""
     host = settings.bridge_host or _address_towards(read_address(settings.url, None)[0])
     async with bridge(generate, host) as url:
         request = merged(request, {"policy": {"api": "vllm", "base_url": url}})
-        sample = await run_sample(settings.client, request, pad_id=pad_id, id=id)
+        sample = await run_sample(settings.client, request, pad_id=pad_id, id=id, several=several)
     return with_routing(sample, request["policy"].get("routed_experts"), pad_id)
 
 
 def with_routing(sample: Sample, shape: Json | None, pad_id: int) -> Sample:
-    if shape is None or sample.routed_experts is not None:
+    if shape is None:
         return sample
+    if routed := [row for row in sample.rows if row.routed_experts is not None]:
+        return joined(routed)
     # No token may be replayed on a route that it never took. A router also needs its experts to be distinct.
     row = np.tile(np.arange(shape["top_k"], dtype=np.uint8), (1, shape["layers"], 1))
     return dataclasses.replace(placeholder(sample.result, pad_id), reward=sample.reward, routed_experts=row)

@@ -80,30 +80,47 @@ class Client:
         *,
         status: FinalStatus | PendingStatus | None = None,
         limit: int | None = None,
+        task: str | None = None,
     ) -> list[TrialResult | PendingTrial]:
         """The trials that have all these labels: unfinished ones first, then newest first."""
-        return block_on(self._async.list_trials(labels, status=status, limit=limit))
+        return block_on(self._async.list_trials(labels, status=status, limit=limit, task=task))
 
     def cancel_labelled(self, labels: Mapping[str, str]) -> list[str]:
         """Cancels whatever is unfinished and has all these labels, and returns the ids."""
         return block_on(self._async.cancel_labelled(labels))
 
     def trajectory(self, id: str) -> dict[str, Any]:
-        """The messages, replies, commands and snapshots of a finished trial, in its "entries"."""
+        """The messages, replies, commands and snapshots of a trial so far, in its "entries"."""
         return block_on(self._async.trajectory(id))
+
+    def request(self, id: str) -> dict[str, Any]:
+        """What was asked, less secrets, with the model, the tools and trialflow's version."""
+        return block_on(self._async.request(id))
+
+    def verifier_output(self, id: str) -> str:
+        """What a finished trial's verifier printed."""
+        return block_on(self._async.verifier_output(id))
 
     def patch(self, id: str) -> bytes:
         """What a finished trial changed, for `git apply`."""
         return block_on(self._async.patch(id))
 
     def tokens(self, id: str) -> Tokens:
-        """The exact tokens of a finished trial whose policy was token-in, token-out."""
+        """The main sequence of a finished trial whose policy was token-in, token-out."""
         return block_on(self._async.tokens(id))
 
-    def pause(self, labels: Mapping[str, str] | None = None) -> None:
-        """Holds the trials that have all these labels, or all trials, before their next model call."""
-        block_on(self._async.pause(labels))
+    def sequences(self, id: str) -> list[Tokens]:
+        """All its sequences, in the order they began. Only a program makes more than one."""
+        return block_on(self._async.sequences(id))
 
-    def resume(self, labels: Mapping[str, str] | None = None) -> None:
-        """Ends the pauses that name these labels, or every pause."""
-        block_on(self._async.resume(labels))
+    def pause(self, labels: Mapping[str, str] | None = None, *, wait: float | None = None) -> None:
+        """Holds the trials that have all these labels, or all trials, before their next model call.
+
+        With `wait` it returns once the calls under way have ended, and raises TimeoutError after that many
+        seconds. The pause holds in either case.
+        """
+        block_on(self._async.pause(labels, wait=wait))
+
+    def resume(self, labels: Mapping[str, str] | None = None) -> list[dict[str, str]]:
+        """Ends the pauses that name these labels, or every pause. Gives those that still hold."""
+        return block_on(self._async.resume(labels))

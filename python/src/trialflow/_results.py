@@ -21,7 +21,7 @@ class _Record:
 @dataclass(frozen=True)
 class Failure(_Record):
     kind: str
-    """task, sandbox, policy_server, verifier, deadline or host_lost."""
+    """task, sandbox, policy_server, verifier, deadline or host_lost. A newer gateway may have others."""
     message: str
 
 
@@ -84,11 +84,25 @@ class ChangedTests(_Record):
 
 @dataclass(frozen=True)
 class Credit(_Record):
-    status: Literal["ok", "no_eligible_block", "unavailable"]
+    status: str
+    """ok, no_eligible_block or unavailable. A newer gateway may have others."""
     why: str | None
     selected: int | None
     blocks: tuple[CreditBlock, ...]
     arrays: CreditScale | None
+
+
+@dataclass(frozen=True)
+class Program(_Record):
+    release: str | None
+    """The version of its package."""
+    returncode: int | None
+    """None unless it ended by itself."""
+    sequences: int
+    main_share: float
+    """The main sequence's share of the sampled tokens."""
+    rewritten_replies: int
+    """Replies that it sent back changed. The policy saw them as they were sampled."""
 
 
 @dataclass(frozen=True)
@@ -100,6 +114,18 @@ class _Identity(_Record):
 
 
 @dataclass(frozen=True)
+class Progress(_Record):
+    doing: str
+    """creating, sampling, retrying, paused, command or verifying."""
+    turn: int
+    since: str
+    last_error: str | None
+    """The cause of the latest retry."""
+    command: str | None
+    """The start of what is running."""
+
+
+@dataclass(frozen=True)
 class PendingTrial(_Identity):
     status: PendingStatus
     step: str | None
@@ -107,6 +133,8 @@ class PendingTrial(_Identity):
     group: str | None
     host: str | None
     reward: None
+    progress: Progress | None = None
+    """Once it has a host."""
 
 
 @dataclass(frozen=True)
@@ -136,6 +164,21 @@ class TrialResult(_Identity):
     group: str | None
     host: str | None
     finished_at: str
+    # Last and with defaults, so that code which builds a result without them keeps working.
+    task_sha256: str | None = None
+    """The content of the task that was run."""
+    verifier_broken: bool = False
+    """The policy's work kept the verifier from reporting, so it scored 0. Train on it."""
+    evidence: str | None = None
+    """Why what went wrong was the policy's doing. A failure's is in its error."""
+    login_shell: bool | None = None
+    """Whether the policy's commands had a login shell's environment."""
+    no_patch: str | None = None
+    """Why the trial has no final patch."""
+    patch_omits: Json | None = None
+    """Under `paths`, the changed files that the final patch cannot hold."""
+    program: Program | None = None
+    """Where the agent was a program in the sandbox."""
 
 
 @dataclass(frozen=True)
@@ -170,6 +213,8 @@ class GroupResult(_Identity):
     members: tuple[GroupMember, ...]
     """Every trial that was started, refills and stragglers included."""
     finished_at: str
+    task_sha256: str | None = None
+    """The content of the task that all members ran."""
 
 
 R = TypeVar("R", bound=_Record)
@@ -209,12 +254,14 @@ def trial_result(data: Json) -> TrialResult:
         data,
         reward=_reward(data),
         error=_optional(Failure, data.get("error")),
+        verifier_broken=data.get("verifier_broken", False),
         usage=_optional(Usage, data.get("usage")),
         steps=tuple(_build(TaskStep, item) for item in data.get("steps", ())),
         tool_rewards=tuple(_build(ToolReward, item) for item in data.get("tool_rewards", ())),
         weight_versions=_optional(WeightVersions, data.get("weight_versions")),
         credit=_credit(data.get("credit")),
         test_changes=_optional(ChangedTests, data.get("test_changes")),
+        program=_optional(Program, data.get("program")),
     )
 
 
@@ -230,7 +277,9 @@ def group_result(data: Json) -> GroupResult:
 
 
 def trial_state(data: Json) -> TrialResult | PendingTrial:
-    return trial_result(data) if is_final(data) else _build(PendingTrial, data)
+    if is_final(data):
+        return trial_result(data)
+    return _build(PendingTrial, data, progress=_optional(Progress, data.get("progress")))
 
 
 def group_state(data: Json) -> GroupResult | PendingGroup:

@@ -1,8 +1,8 @@
-"""From a trial to a row of a trainer's batch. A scored trial trains; any other is masked, with no reward."""
+"""From a trial to rows of a trainer's batch. A scored trial trains; any other is masked, with no reward."""
 
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -17,6 +17,7 @@ from ._tasks import as_they_finish
 from ._tokens import Tokens
 
 TOKEN_APIS = ("sglang", "vllm", "llamacpp")
+UNTRAINED_METRIC = "trialflow/untrained_token_share"
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,6 +35,20 @@ class Sample:
     routed_experts: NDArray[np.integer[Any]] | None = field(default=None, repr=False)
     """[position, layer, k] from the prompt's start, for all tokens but the last. A placeholder has none."""
     credit: EditCredit | None = None
+    others: tuple["Sample", ...] = field(default=(), repr=False)
+    """The trial's further sequences, for a trainer that takes several."""
+
+    @property
+    def rows(self) -> tuple["Sample", ...]:
+        """The main one is last, where trainers look for a trial's reward."""
+        return (*self.others, self)
+
+    @property
+    def untrained_share(self) -> float:
+        return untrained_share(
+            self.result.usage.completion_tokens if self.result and self.result.usage else None,
+            sum(sum(row.response_mask) for row in self.rows),
+        )
 
     @property
     def status(self) -> FinalStatus:
@@ -46,16 +61,43 @@ def placeholder(result: TrialResult | None, pad_id: int) -> Sample:
     return Sample(result, result.reward if result else None, [pad_id], [pad_id], [0], [0.0])
 
 
+def joined(rows: Sequence[Sample]) -> Sample:
+    """One trial's rows, of which there is at least one, as the last with the rest in its `others`."""
+    *others, last = (replace(row, others=()) for row in rows)
+    return replace(last, others=tuple(others))
+
+
+def untrained_share(sampled: int | None, trained: int) -> float:
+    """Of the tokens that a trial sampled, those that the trainer is not given to train on."""
+    return max(1 - trained / sampled, 0.0) if sampled else 0.0
+
+
+def why_unscored(result: TrialResult | None) -> str:
+    if result is None:
+        return "no result within the backstop"
+    return f"{result.error.kind}: {result.error.message}" if result.error else result.status
+
+
 def to_sample(
-    result: TrialResult, tokens: Tokens | None, *, pad_id: int, response_length: int | None = None
+    result: TrialResult,
+    sequences: Sequence[Tokens],
+    *,
+    pad_id: int,
+    response_length: int | None = None,
+    several: bool = False,
 ) -> Sample:
-    """The response is cut to `response_length`, and then back to its last sampled token."""
-    if result.status != "scored" or tokens is None:
-        return placeholder(result, pad_id)
-    limit = len(tokens.response_ids) if response_length is None else response_length
+    """Only the main sequence, unless the trainer takes `several`. One with nothing to train gets no row."""
+    wanted = [each for each in sequences if several or each.kind == "main"]
+    wanted.sort(key=lambda each: each.kind == "main")
+    rows = [_row(result, each, edit_credit(each, sequences), response_length) for each in wanted]
+    rows = [row for row in rows if any(row.response_mask)]
+    return joined(rows) if rows and result.status == "scored" else placeholder(result, pad_id)
+
+
+def _row(result: TrialResult, tokens: Tokens, credit: EditCredit | None, length: int | None) -> Sample:
+    """The response is cut to `length`, and then back to its last sampled token."""
+    limit = len(tokens.response_ids) if length is None else length
     end = max((min(int(stop), limit) for start, stop in tokens.turn_spans if start < limit), default=0)
-    if end == 0:
-        return placeholder(result, pad_id)
     routing = tokens.routed_experts
     return Sample(
         result=result,
@@ -65,7 +107,7 @@ def to_sample(
         response_mask=tokens.response_mask[:end].tolist(),
         response_logprobs=tokens.response_logprobs[:end].tolist(),
         routed_experts=None if routing is None else routing[: len(tokens.prompt_ids) + end - 1],
-        credit=edit_credit(tokens),
+        credit=credit,
     )
 
 
@@ -76,6 +118,7 @@ async def run_sample(
     pad_id: int,
     response_length: int | None = None,
     id: str | None = None,
+    several: bool = False,
 ) -> Sample:
     """Runs a trial. It raises only where trying again cannot help: a bad request, token, task or address."""
     policy = request.get("policy")
@@ -84,14 +127,13 @@ async def run_sample(
         raise ValueError(f"Training needs exact tokens, so policy.api must be one of {TOKEN_APIS}: {api!r}.")
     try:
         result = await client.run(request, id=id)
-        tokens = await _tokens_of(client, result.id) if result.status == "scored" else None
+        sequences = await _sequences_of(client, result.id) if result.status == "scored" else []
     except TimeoutError as error:
         log.warning('A trial of "%s" is masked: %s', request.get("task"), error)
         return placeholder(None, pad_id)
     if result.status != "scored":
-        why = f"{result.error.kind}: {result.error.message}" if result.error else result.status
-        log.warning('The trial "%s" of "%s" is masked (%s)', result.id, result.task, why)
-    return to_sample(result, tokens, pad_id=pad_id, response_length=response_length)
+        log.warning('The trial "%s" of "%s" is masked (%s)', result.id, result.task, why_unscored(result))
+    return to_sample(result, sequences, pad_id=pad_id, response_length=response_length, several=several)
 
 
 async def run_samples(
@@ -107,19 +149,30 @@ def sample_metrics(samples: Sequence[Sample]) -> dict[str, float]:
     """Shares of the batch, under the same names in every trainer's log."""
     counts = Counter[str](sample.status for sample in samples)
     counts["timed_out"] = sum(bool(s.result and s.result.stop_reason == "agent_timeout") for s in samples)
-    counts["credited"] = sum(sample.credit is not None for sample in samples)
-    names = ("scored", "failed", "aborted", "timed_out", "credited")
+    counts["broke"] = sum(s.result is not None and _broke_something(s.result) for s in samples)
+    counts["credited"] = sum(any(row.credit for row in sample.rows) for sample in samples)
+    names = ("scored", "failed", "aborted", "timed_out", "broke", "credited")
     return {f"trialflow/{name}": counts[name] / max(len(samples), 1) for name in names}
 
 
-async def _tokens_of(client: AsyncClient, id: str) -> Tokens | None:
+def untrained_metric(shares: Sequence[float]) -> dict[str, float]:
+    """The mean over a batch's scored trials."""
+    return {UNTRAINED_METRIC: sum(shares) / max(len(shares), 1)}
+
+
+def _broke_something(result: TrialResult) -> bool:
+    broke = result.verifier_broken or result.verifier_timed_out or result.stop_reason == "sandbox_broken"
+    return broke and result.status == "scored"
+
+
+async def _sequences_of(client: AsyncClient, id: str) -> list[Tokens]:
     try:
         try:
-            return await client.tokens(id)
+            return await client.sequences(id)
         except UnavailableError:
             # A finished trial is worth as long a wait as a running one.
             await client.wait(id)
-            return await client.tokens(id)
+            return await client.sequences(id)
     except NotFoundError as error:
         log.warning("A scored trial has nothing to train: %s", error)
-        return None
+        return []

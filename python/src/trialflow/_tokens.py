@@ -1,4 +1,4 @@
-"""A trial's exact tokens, as arrays."""
+"""One sequence of a trial's exact tokens, as arrays."""
 
 import io
 from dataclasses import dataclass, field
@@ -12,7 +12,7 @@ from ._results import Json
 
 @dataclass(frozen=True, eq=False)
 class CreditArrays:
-    """Terms for the advantage, one for each response token. Both have the same sum."""
+    """Terms for the advantage, one for each response token. Over a whole trial, both have the same sum."""
 
     localized: NDArray[np.float64]
     """On the sampled tokens of the judged block's turns."""
@@ -47,6 +47,14 @@ class Tokens:
     routed_experts: NDArray[np.integer[Any]] | None
     """[position, layer, k], for every token but the last, the prompt included. None unless asked for."""
     credit: CreditArrays | None
+    """A trial's sequences share one trial's credit."""
+    # Last and with defaults, so that code which builds tokens without them keeps working.
+    kind: str = "main"
+    """main, subagent, summary, title, branch, restart or other. A newer gateway may have more."""
+    turns: tuple[int, ...] = ()
+    """The trial's turn for each row of `turn_spans`."""
+    other_sequences: int = 0
+    """How many more the trial has."""
 
 
 def tokens(data: Json, routed_experts: bytes | None) -> Tokens:
@@ -64,6 +72,9 @@ def tokens(data: Json, routed_experts: bytes | None) -> Tokens:
         weight_spans=tuple(WeightSpan(s["start"], s["end"], s["version"]) for s in data["weight_spans"]),
         routed_experts=None if routed_experts is None else np.load(io.BytesIO(routed_experts)),
         credit=None if credit is None else _credit(credit),
+        kind=data.get("kind", "main"),
+        turns=tuple(data.get("turns", range(len(data["turn_spans"])))),
+        other_sequences=data.get("other_sequences", 0),
     )
 
 

@@ -4,13 +4,14 @@ import asyncio
 import contextlib
 import json
 import sys
+from unittest import mock
 
 import numpy as np
 import pytest
 import torch
 from documented import arguments_in, block_in
 from miles.backends.training_utils.loss_hub.advantages import compute_advantages
-from miles.ray.rollout.metrics import _compute_metrics_from_samples
+from miles.ray.rollout.metrics import log_rollout_data
 from miles.ray.rollout.rollout_data_conversion import postprocess_rollout_data
 from miles.ray.rollout.train_data_conversion import convert_samples_to_train_data
 from miles.rollout.base_types import RolloutFnConstructorInput, RolloutFnTrainInput
@@ -20,13 +21,41 @@ from miles.rollout.session.server import SessionServer
 from miles.utils import http_utils
 from miles.utils.arguments import parse_args
 from miles.utils.test_utils.uvicorn_thread_server import UvicornThreadServer
+from miles.utils.tracking_utils import tracking
 from omegaconf import OmegaConf
-from player import EDIT, LAYERS, MISSED, SOLVED, Refusal, packed, routing, standardized
+from player import (
+    DELEGATED,
+    DELEGATED_ROWS,
+    DONE,
+    EDIT,
+    LAYERS,
+    MISSED,
+    PROGRAM,
+    SOLVED,
+    TITLE,
+    Refusal,
+    packed,
+    routing,
+    standardized,
+)
 from scripted import END
 from support import TOKEN, Server
 from transformers import LlamaConfig
 
 from trialflow import TrialflowError
+
+
+def message_of(ids):
+    text = bytes(id for id in ids if id != END).decode()
+    if not text.startswith("<tool_call>"):
+        return {"role": "assistant", "content": text}
+    call = json.loads(text.split("\n")[1])
+    function = {"name": call["name"], "arguments": json.dumps(call["arguments"])}
+    return {
+        "role": "assistant",
+        "content": "",
+        "tool_calls": [{"id": "call_0", "type": "function", "function": function}],
+    }
 
 
 class Router(Server):
@@ -44,12 +73,12 @@ class Router(Server):
         self.asked.append(asked)
         prompt = asked["input_ids"]
         try:
-            ids, finish_reason = self._player.reply(headers["x-smg-routing-key"], prompt, asked["max_tokens"])
+            ids, finish_reason = self._player.reply(headers["x-session-id"], prompt, asked["max_tokens"])
         except Refusal:
             return 401, {"error": {"message": "scripted"}}
         rows = routing(len(prompt) + len(ids) - 1)[asked.get("routed_experts_start_len", 0) :]
         choice = {
-            "message": {"role": "assistant", "content": bytes(id for id in ids if id != END).decode()},
+            "message": message_of(ids),
             "finish_reason": finish_reason,
             "meta_info": {
                 "output_token_logprobs": [[-0.5, id, None] for id in ids],
@@ -77,7 +106,7 @@ def rollout(deployment, router, tmp_path, monkeypatch):
     LlamaConfig(vocab_size=300, num_hidden_layers=LAYERS).save_pretrained(model)
     request = {"agent": {"actions": "text"}, "limits": {"agent_timeout_sec": 10}}
 
-    def rollout(tasks, size, *more, kept=None, request=request):
+    def rollout(tasks, size, *more, kept=None, request=request, backend="fsdp"):
         kept = kept or len(tasks)
         rows = [{"prompt": "unused", "metadata": {"instance_id": task}} for task in tasks]
         (tmp_path / "rows.jsonl").write_text("".join(json.dumps(row) + "\n" for row in rows))
@@ -97,6 +126,8 @@ def rollout(deployment, router, tmp_path, monkeypatch):
         monkeypatch.setattr(sys, "argv", ["", *arguments_in("miles.md", "train.py"), *argv.split(), *more])
         args = parse_args()
         args.num_layers, args.use_rollout_routing_replay = LAYERS, True
+        # Megatron's own parser needs a GPU build.
+        args.train_backend = backend
         # It belongs to one event loop.
         monkeypatch.setattr(http_utils, "_http_client", None)
         http_utils.init_http_client(args)
@@ -119,8 +150,10 @@ def final_rows(args, groups):
     samples, metadata = postprocess_rollout_data(args, groups, {"dp_size": 1})
     for sample in samples:
         sample.validate()
-    _compute_metrics_from_samples(args, samples)
+    with mock.patch.object(tracking, "log") as log:
+        log_rollout_data(0, args, samples, {}, 1.0)
     data = convert_samples_to_train_data(args, samples, metadata, None, None)
+    data["logged"] = {name: value for call in log.call_args_list for name, value in call.args[1].items()}
     masks = [torch.tensor(mask) for mask in data["loss_masks"]]
     advantages, _ = compute_advantages(
         args=args,
@@ -173,6 +206,34 @@ def test_an_interrupted_reply_is_replaced_and_a_cut_one_ends_the_trial(rollout, 
         "rambles": [*EDIT, *b"z" * 200],
     }
     assert data["raw_reward"] == [1, 1]
+
+
+@pytest.mark.parametrize(("version", "backend"), [("v1", "megatron"), ("v2", "fsdp"), ("v2", "megatron")])
+def test_a_program_counts_once_and_trains_what_the_setup_can_take(rollout, player, version, backend):
+    task = player.task("delegates", "uses no tool", "cannot start")
+    request = {"agent": PROGRAM}
+    rows, data = rollout([task], 3, "--use-session-server", version, request=request, backend=backend)
+
+    sampled = {"delegates": DELEGATED_ROWS, "uses no tool": [TITLE, DONE]}
+    takes_all = (version, backend) == ("v2", "megatron")
+    played = sampled if takes_all else {"delegates": [DELEGATED], "uses no tool": [DONE]}
+    assert sorted(ids for _, ids, _ in rows) == sorted([[], *played["delegates"], *played["uses no tool"]])
+    for at, (sample, _, advantages) in enumerate(rows):
+        script = script_of(sample, player)
+        np.testing.assert_allclose(advantages, standardized(script == "delegates", [1, 0]), atol=1e-5)
+        # miles's loss divides a sample by this.
+        assert data["rollout_mask_sums"][at] == sum(map(len, played.get(script, [])))
+    assert len(set(data["rollout_ids"])) == 3
+    shares = [1 - sum(map(len, played[script])) / sum(map(len, sampled[script])) for script in played]
+    assert data["logged"]["trialflow/untrained_token_share"] == pytest.approx(np.mean(shares))
+    assert "rollout/truncated_ratio" in data["logged"]
+
+
+def test_an_interrupted_first_reply_that_stays_in_the_tree_does_not_train(rollout, player):
+    task = player.task("is interrupted at once", "misses")
+    rows, _ = rollout([task], 2, "--use-session-server", "v2", backend="megatron")
+
+    assert sorted(ids for _, ids, _ in rows) == sorted([[*EDIT, *MISSED], MISSED])
 
 
 def test_the_abort_hook_cancels_the_groups_that_are_not_needed(rollout, player, client, id):

@@ -9,7 +9,22 @@ from unittest import mock
 import numpy as np
 import pytest
 from documented import arguments_in
-from player import EDIT, MISSED, ROUTING, SOLVED, Refusal, expected_credit, routing, standardized
+from player import (
+    DELEGATED,
+    DELEGATED_ROWS,
+    DONE,
+    EDIT,
+    MISSED,
+    PROGRAM,
+    ROUTING,
+    SOLVED,
+    TITLE,
+    Refusal,
+    expected_credit,
+    expected_program_credit,
+    routing,
+    standardized,
+)
 from skyrl.backends.skyrl_train.inference_servers.engine_utils import get_sampling_params_for_backend
 from skyrl.backends.skyrl_train.inference_servers.generate_wire import pack_routed_experts
 from skyrl.backends.skyrl_train.inference_servers.remote_inference_client import RemoteInferenceClient
@@ -24,6 +39,12 @@ from trialflow import NotFoundError
 from trialflow.skyrl import TrialConfig, TrialExperiment, TrialGenerator
 
 STRENGTH = 0.2
+STEP_WISE = "generator.step_wise_trajectories=true"
+UNTRAINED = "trialflow/untrained_token_share"
+AS_PROGRAM = [
+    f"trialflow.request.agent={json.dumps(PROGRAM)}",
+    "trialflow.request.limits.agent_timeout_sec=100",
+]
 
 
 class Router(Server):
@@ -69,7 +90,7 @@ def setup(deployment, router, monkeypatch):
                 *arguments_in("skyrl.md", "python -m trialflow.skyrl"),
                 f"trialflow.url={deployment.url}",
                 "trialflow.request.policy.tokenizer=tiny",
-                "trialflow.request.agent.actions=text",
+                *([] if AS_PROGRAM[0] in overrides else ["trialflow.request.agent.actions=text"]),
                 "trialflow.request.limits.agent_timeout_sec=10",
                 f"generator.n_samples_per_prompt={size}",
                 f"trainer.train_batch_size={groups}",
@@ -117,7 +138,10 @@ def generate(trainer, tasks, phase="train"):
         async with trainer.inference_engine_client:
             return await trainer.generate(asked)
 
-    return asyncio.run(run()), uids
+    output = asyncio.run(run())
+    if generator.step_wise_trajectories:
+        uids = [id.instance_id for id in output["trajectory_ids"]]
+    return output, uids
 
 
 def train_batch(trainer, output, uids):
@@ -210,6 +234,56 @@ def test_an_interrupted_reply_goes_on_and_an_overlong_one_is_filtered(setup, pla
     assert all(asked["cache_salt"].endswith(":0") for asked in router.asked)
 
 
+@pytest.mark.parametrize("mode", ["localized", "broadcast"])
+def test_step_wise_a_program_trains_every_sequence_with_one_trials_weight(setup, player, mode):
+    options = [
+        f"trialflow.request.credit={json.dumps({'utility': 'reward', 'lambda': STRENGTH})}",
+        f"trialflow.credit_mode={mode}",
+        f"trialflow.request.policy.routed_experts={json.dumps(ROUTING)}",
+        "generator.inference_engine.enable_return_routed_experts=true",
+    ]
+    trainer, _ = setup(2, 3, *AS_PROGRAM, STEP_WISE, *options)
+    groups = [["delegates", "uses no tool", "cannot start"], ["delegates", "cannot start", "cannot start"]]
+    output, uids = generate(trainer, [player.task(*scripts) for scripts in groups])
+    data = train_batch(trainer, output, uids)
+    rows = rows_of(data, output, player)
+
+    played = {"delegates": DELEGATED_ROWS, "uses no tool": [TITLE, DONE], "cannot start": [[]]}
+    assert sorted(ids for _, ids, _ in rows) == sorted(
+        ids for scripts in groups for script in scripts for ids in played[script]
+    )
+    totals = {script: sum(map(len, each)) for script, each in played.items()}
+    for uid, (script, ids, advantages) in zip(uids, rows, strict=True):
+        expected = standardized(script == "delegates", [1, 0]) if uid == "0" else 0
+        if script == "delegates":
+            expected += expected_program_credit(ids, totals[script], mode, STRENGTH)
+        np.testing.assert_allclose(advantages, expected, atol=1e-5)
+    assert (trainer.all_metrics[UNTRAINED], trainer.all_metrics["trialflow/avg_scored"]) == (0, 0.5)
+
+    # What SkyRL would divide a token's advantage by, if each of the 6 trials were one row.
+    algorithm, unreduced = trainer.cfg.trainer.algorithm, data["advantages"]
+    divisors = {
+        "token_mean": lambda _: 2 * totals["delegates"] + totals["uses no tool"],
+        "sequence_mean": lambda script: 6 * totals[script],
+        "seq_mean_token_sum_norm": lambda _: 6 * algorithm.max_seq_len,
+    }
+    for algorithm.loss_reduction, divisor in divisors.items():
+        data["advantages"] = unreduced
+        reduced = trainer._normalize_advantages(data, data.metadata["policy_mini_batch_boundaries"])
+        for (script, _, before), (*_, after) in zip(rows, rows_of(reduced, output, player), strict=True):
+            np.testing.assert_allclose(after * divisor(script), before, atol=1e-5)
+
+
+def test_otherwise_its_main_sequence_trains_and_the_default_of_one_turn_does_not_end_it(setup, player):
+    trainer, _ = setup(1, 2, *AS_PROGRAM, "generator.max_turns=1")
+    output, uids = generate(trainer, [player.task("delegates", "uses no tool")])
+    rows = rows_of(train_batch(trainer, output, uids), output, player)
+
+    assert {script: ids for script, ids, _ in rows} == {"delegates": DELEGATED, "uses no tool": DONE}
+    shares = [1 - len(DELEGATED) / sum(map(len, DELEGATED_ROWS)), len(TITLE) / len(TITLE + DONE)]
+    assert trainer.all_metrics[UNTRAINED] == pytest.approx(np.mean(shares))
+
+
 def test_a_missing_task_ends_the_run_and_leaves_no_trial(setup, player, client):
     trainer, _ = setup(2, 1, "trialflow.request.labels={test: missing}")
     with pytest.raises(NotFoundError, match="nowhere"):
@@ -218,8 +292,9 @@ def test_a_missing_task_ends_the_run_and_leaves_no_trial(setup, player, client):
 
 
 def test_the_documented_command_passes_validation_and_picks_the_asynchronous_trainer(setup):
-    _, parts = setup(8, 8, "trainer.logger=console")
-    validate_cfg(parts["cfg"])
+    for more in ([STEP_WISE], []):
+        _, parts = setup(8, 8, "trainer.logger=console", *more)
+        validate_cfg(parts["cfg"])
 
     options = ["enabled=true", "num_parallel_generation_workers=8"]
     cfg = TrialConfig.from_cli_overrides([f"trainer.fully_async.{each}" for each in options])
@@ -231,11 +306,12 @@ def test_the_documented_command_passes_validation_and_picks_the_asynchronous_tra
 @pytest.mark.parametrize(
     ("override", "message"),
     [
-        ("generator.step_wise_trajectories=true", "step_wise_trajectories=false"),
+        ("generator.merge_stepwise_output=true", "merge_stepwise_output=false"),
+        (f"{STEP_WISE} trainer.algorithm.dynamic_sampling.type=filter", "takes each row for a trial"),
         ("generator.inference_engine.enable_return_routed_experts=true", "policy.routed_experts"),
         ("trialflow.ulr=x", "no setting trialflow.ulr"),
     ],
 )
 def test_settings_that_cannot_work_are_refused(override, message):
     with pytest.raises(ValueError, match=message):
-        TrialGenerator(TrialConfig.from_cli_overrides([override]), None, None)
+        TrialGenerator(TrialConfig.from_cli_overrides(override.split()), None, None)

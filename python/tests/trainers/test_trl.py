@@ -1,13 +1,16 @@
 """A real optimizer step of TRL, judged on the micro-batches that reach its loss."""
 
+import contextlib
+import json
 from dataclasses import dataclass
 
 import numpy as np
 import pytest
 import torch
 from datasets import Dataset
+from player import DELEGATED, DELEGATED_ROWS, DONE, PROGRAM, TITLE, expected_program_credit
 from scripted import SCRIPTS, reply_ids
-from support import SOLVE
+from support import SOLVE, Server
 from transformers import LlamaConfig, LlamaForCausalLM, PreTrainedTokenizerFast
 from trl import GRPOConfig, GRPOTrainer
 
@@ -41,7 +44,7 @@ def standardized(reward, rewards):
 def step(deployment, engine, tmp_path):
     """Trains one step on one group. Gives the trainer, and the rows, most trained tokens first."""
 
-    def step(scripts, trainer_class=TrialTrainer, config=None, **options):
+    def step(scripts, trainer_class=TrialTrainer, config=None, task="hello", **options):
         engine.scripts = list(scripts)
         tokenizer = PreTrainedTokenizerFast.from_pretrained(deployment.folder / "tokenizers/tiny")
         sizes = {"hidden_size": 16, "intermediate_size": 16, "num_hidden_layers": 1, "num_attention_heads": 2}
@@ -76,7 +79,7 @@ def step(deployment, engine, tmp_path):
                 for row in zip(ids, mask, advantages, gradient, strict=True):
                     rows.append(Row(*(tensor.numpy() for tensor in row)))
 
-        dataset = Dataset.from_dict({"prompt": ["hello"]})
+        dataset = Dataset.from_dict({"prompt": [task]})
         args = GRPOConfig(str(tmp_path), **settings | (config or {}))
         trainer = Watched(model, args=args, train_dataset=dataset, processing_class=tokenizer, **options)
         trainer.train()
@@ -96,12 +99,15 @@ def test_scored_trials_train_and_the_others_move_nothing(step, engine, client, s
             SCRIPTS, GRPOTrainer, rollout_func=Rollout(request, client), reward_funcs=trial_reward
         )
 
-    solves, misses, times_out, *empty = rows
-    rewards = [1, 0, 1]
+    solves, strays, breaks_sandbox, misses, times_out, *empty = rows
+    rewards = [1, 0, 1, 0, 0]
     for row, commands, reward in [
         (solves, SCRIPTS["solves"], 1),
         (misses, SCRIPTS["misses"], 0),
         (times_out, [SOLVE], 1),
+        # This task's verifier does not read that file.
+        (strays, SCRIPTS["breaks the verifier"], 0),
+        (breaks_sandbox, SCRIPTS["breaks the sandbox"], 0),
     ]:
         assert row.trained == sampled(*commands)
         np.testing.assert_allclose(row.advantages, standardized(reward, rewards), rtol=1e-5)
@@ -109,8 +115,8 @@ def test_scored_trials_train_and_the_others_move_nothing(step, engine, client, s
     assert not solves.mask.all()
     assert [row.mask.any() or row.advantages.any() or row.gradient.any() for row in empty] == [False, False]
     log = trainer.state.log_history[0]
-    shares = [log[f"trialflow/{name}"] for name in ("scored", "timed_out", "failed", "aborted")]
-    assert [log["reward"], *shares] == pytest.approx([2 / 3, 0.6, 0.2, 0.2, 0.2])
+    shares = [log[f"trialflow/{name}"] for name in ("scored", "timed_out", "broke", "failed", "aborted")]
+    assert [log["reward"], *shares] == pytest.approx([2 / 5, 5 / 7, 1 / 7, 1 / 7, 1 / 7, 1 / 7])
 
 
 def test_a_further_reward_does_not_bring_a_failed_trial_into_the_baseline(step, engine, client):
@@ -158,6 +164,33 @@ def test_credit_moves_exactly_its_tokens(step, engine, client, mode, config):
     # TRL's default loss is the mean over the batch's trained tokens.
     gradient = -(base + np.array(term[mode])) / (total + misses.mask.sum())
     np.testing.assert_allclose(solves.gradient[solves.mask], gradient, rtol=1e-4)
+
+
+@pytest.mark.parametrize("mode", ["localized", "broadcast"])
+def test_a_program_trains_its_main_sequence_and_the_rest_is_reported(step, player, client, mode):
+    def answer(method, _path, headers, body):
+        if method == "GET":
+            return 404, {}
+        ids, _ = player.reply(headers["x-session-id"], json.loads(body)["input_ids"], None)
+        sampled = [[-0.5, id, None] for id in ids]
+        return 200, {"meta_info": {"finish_reason": {"type": "stop"}, "output_token_logprobs": sampled}}
+
+    scripts = ["delegates", "uses no tool"]
+    with contextlib.closing(Server(answer)) as engine:
+        request = {
+            "agent": PROGRAM,
+            "policy": {"api": "sglang", "base_url": engine.url, "model": "tiny"},
+            "credit": {"utility": "reward", "lambda": 0.2},
+        }
+        trainer, (solves, misses) = step(
+            scripts, task=player.task(*scripts), request=request, client=client, credit_mode=mode
+        )
+
+    assert (solves.trained, misses.trained) == (DELEGATED, DONE)
+    expected = standardized(1, [1, 0]) + expected_program_credit(DELEGATED, len(DELEGATED), mode, 0.2)
+    np.testing.assert_allclose(solves.gradient[solves.mask], -expected / len(DELEGATED + DONE), rtol=1e-4)
+    shares = [1 - len(DELEGATED) / sum(map(len, DELEGATED_ROWS)), len(TITLE) / len(TITLE + DONE)]
+    assert trainer.state.log_history[0]["trialflow/untrained_token_share"] == pytest.approx(np.mean(shares))
 
 
 def test_a_row_that_trl_masks_for_its_length_gets_no_credit(step, engine, client):

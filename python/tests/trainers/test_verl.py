@@ -12,13 +12,31 @@ import numpy as np
 import pandas as pd
 import pytest
 import ray
+import torch
 import transfer_queue as tq
 from documented import arguments_in, block_in
 from hydra import compose, initialize_config_module
 from omegaconf import OmegaConf
-from player import EDIT, MISSED, ROUTING, SOLVED, Player, Refusal, expected_credit, routing, standardized
+from player import (
+    DELEGATED,
+    DELEGATED_ROWS,
+    DONE,
+    EDIT,
+    MISSED,
+    PROGRAM,
+    ROUTING,
+    SOLVED,
+    TITLE,
+    Player,
+    Refusal,
+    expected_credit,
+    expected_program_credit,
+    routing,
+    standardized,
+)
 from support import TOKEN, Server
 from transformers import LlamaConfig
+from verl.trainer.ppo.core_algos import agg_loss
 from verl.trainer.ppo.padding_utils import upsample_batch_to_divisible_size
 from verl.trainer.ppo.v1 import AgentLoopManagerTQ, get_trainer_cls
 from verl.workers.rollout import llm_server
@@ -26,6 +44,7 @@ from verl.workers.rollout.replica import TokenOutput
 
 from trialflow import Client
 from trialflow.verl import with_credit
+from trialflow.verl._rows import ADDS_CREDIT, why_one_row
 
 STRENGTH = 0.2
 STEP = 5
@@ -36,6 +55,10 @@ LOOPS = {
     "localized": {"request": CREDIT},
     "broadcast": {"request": CREDIT, "credit_mode": "broadcast"},
     "tools": {"request": {**TEXT_AGENT, "agent": {"name": "tool"}}},
+    "program": {
+        "request": {**CREDIT, "agent": PROGRAM, "limits": {"agent_timeout_sec": 120}},
+        "credit_mode": "broadcast",
+    },
 }
 
 
@@ -70,6 +93,18 @@ class Row:
     advantages: np.ndarray
     fields: dict
     tag: dict
+
+
+class Actor:
+    """In place of the GPU workers. It keeps the mini-batches that they would train on."""
+
+    def __init__(self):
+        self._dispatch_info = {"actor": [0]}
+
+    def update_actor(self, batch):
+        size, self.divisor = batch.extra_info["mini_batch_size"], batch.extra_info["global_batch_size"]
+        self.mini_batches = [batch.tags[at : at + size] for at in range(0, len(batch), size)]
+        return {"metrics": {"mfu": [0.0]}}
 
 
 class Rig:
@@ -108,13 +143,15 @@ class Rig:
         config = with_credit(get_trainer_cls("sync"))(self._config()).config
         self._replica = Replica.remote(self._server.url)
         tq.init(config.transfer_queue)
-        self._manager = AgentLoopManagerTQ.create(
-            config=config, llm_client=llm_server.LLMServerClient(config, self._replica)
-        )
+        self._manager = self.manager_for(config)
         # Its start is not to be charged to the first trial.
         ray.get(self._replica.get_status.remote())
 
-    def step(self, rows, *overrides, credit=False):
+    def manager_for(self, config):
+        client = llm_server.LLMServerClient(config, self._replica)
+        return AgentLoopManagerTQ.create(config=config, llm_client=client)
+
+    def step(self, rows, *overrides, credit=False, own_workers=False, updates=False):
         """`rows` are (scripts, more columns). Gives the final rows, and verl's metrics."""
         path = self._folder / f"{uuid.uuid4()}.parquet"
         pd.DataFrame(
@@ -134,16 +171,23 @@ class Rig:
         trainer._init_tokenizer()
         trainer._init_dataloader()
         self.tokenizer = trainer.tokenizer
-        trainer.agent_loop_manager, trainer.global_steps = self._manager, STEP
+        trainer.agent_loop_manager = self.manager_for(config) if own_workers else self._manager
+        trainer.global_steps = STEP
         trainer.resource_pool_manager = SimpleNamespace(get_n_gpus=lambda: 1)
         trainer._add_prompts_to_generate(len(rows))
         batch, metrics = trainer.replay_buffer.sample(STEP, "train", len(rows))
         assert not self._generating, "verl would now put a busy engine to sleep"
-        batch = upsample_batch_to_divisible_size(batch, len(batch) + 2, trainer.tokenizer.eos_token_id)
+        if updates:
+            trainer.actor_rollout_wg = self.actor = Actor()
+            batch = trainer._balance_batch(batch, metrics=metrics)
+        else:
+            batch = upsample_batch_to_divisible_size(batch, len(batch) + 2, trainer.tokenizer.eos_token_id)
         place = {"keys": batch.keys, "partition_id": "train"}
         logprobs = tq.kv_batch_get(**place, select_fields=["rollout_log_probs"])
         tq.kv_batch_put(**place, fields=logprobs.rename_key_("rollout_log_probs", "old_log_probs"))
         batch = trainer._compute_advantage(batch, metrics)
+        if updates:
+            trainer._update_actor(batch, metrics=metrics)
         trainer._compute_metrics(batch, metrics, {"step": 1.0}, STEP, 0)
         final = [self._row(key, tag) for key, tag in zip(batch.keys, batch.tags, strict=True)]
         tq.kv_clear(keys=batch.keys, partition_id="train")
@@ -169,12 +213,16 @@ class Rig:
     def _answer(self, _method, _path, _headers, body):
         asked = json.loads(body)
         self.asked.append(asked)
+        if asked["trial"] in self._generating:
+            # As vLLM refuses an id that is in use.
+            return 200, None
         self._generating.append(asked["trial"])
+        trial = asked["trial"].partition("+")[0]
         try:
-            ids, finish = self.player.reply(asked["trial"], asked["ids"], asked["sampling"]["max_tokens"])
+            ids, finish = self.player.reply(trial, asked["ids"], asked["sampling"]["max_tokens"])
         except Refusal:
             # An engine goes on with a generation that its trial has left.
-            time.sleep(5 if self.player.script_of[asked["trial"]] == "times out" else 0)
+            time.sleep(5 if self.player.script_of[trial] == "times out" else 0)
             return 200, None
         finally:
             self._generating.remove(asked["trial"])
@@ -267,3 +315,72 @@ def test_each_row_sees_its_own_tools(rig):
 
     seen = [tools_of(row) for row in sorted(rows, key=lambda row: row.task)]
     assert seen == [["view_file"], ["bash", "edit_file"], ["bash", "edit_file", "view_file"]]
+
+
+PROGRAMS = [(["delegates", "uses no tool", "cannot start"], {"agent_name": "program"})]
+PLAYED = {"delegates": DELEGATED_ROWS, "uses no tool": [TITLE, DONE]}
+
+
+def program_advantages(row, total):
+    base = standardized(row.script == "delegates", [1, 0])
+    credit = expected_program_credit(row.trained, total, "broadcast", STRENGTH)
+    return base + credit * (row.script == "delegates")
+
+
+@pytest.mark.parametrize("mode", ["token-mean", "seq-mean-token-sum", "seq-mean-token-mean"])
+def test_a_program_trains_every_sequence_with_one_trials_weight(rig, mode):
+    options = ["actor.ppo_mini_batch_size=1", "rollout.n=3", f"actor.loss_agg_mode={mode}"]
+    rows, metrics = rig.step(
+        PROGRAMS * 2, *(f"actor_rollout_ref.{each}" for each in options), credit=True, updates=True
+    )
+
+    assert sorted(row.trained for row in rows) == sorted([*DELEGATED_ROWS, TITLE, DONE] * 2)
+    assert (metrics["trialflow/untrained_token_share"], metrics["trialflow/credited"]) == (0, 0.5)
+    # Four trials make two updates of three, however many rows they have.
+    real = [sum(not tag.get("is_padding") for tag in each) for each in rig.actor.mini_batches]
+    assert (real, rig.actor.divisor) == ([6, 6], 3)
+
+    def loss(advantages):
+        padded = torch.nn.utils.rnn.pad_sequence([torch.tensor(each) for each in advantages], True)
+        return agg_loss(padded, padded != 0, mode, batch_num_tokens=100, global_batch_size=3).item()
+
+    for script, played in PLAYED.items():
+        split = [row for row in rows if row.script == script and row.task == rows[0].task]
+        whole = np.concatenate([program_advantages(row, sum(map(len, played))) for row in split])
+        assert loss([row.advantages for row in split]) == pytest.approx(loss([whole]), rel=1e-4)
+    for row in rows:
+        experts = row.fields["routed_experts"].numpy()
+        np.testing.assert_array_equal(experts[:-1], routing(len(row.fields["input_ids"]) - 1))
+
+
+def test_a_last_update_is_not_left_to_the_padding_and_a_long_prompt_is_whole(rig):
+    options = ["actor_rollout_ref.actor.ppo_mini_batch_size=1", "actor_rollout_ref.rollout.n=2"]
+    groups = [(["delegates", "uses no tool"], PROGRAMS[0][1]), (["uses no tool"] * 2, PROGRAMS[0][1])]
+    rows, _ = rig.step(groups, *options, credit=True, updates=True)
+
+    assert [sum(not tag.get("is_padding") for tag in each) for each in rig.actor.mini_batches] == [5, 5]
+    longest = max(rows, key=lambda row: row.tag["prompt_len"])
+    assert longest.tag["prompt_len"] > rig._config().data.max_prompt_length
+    assert rig.tokenizer.decode(longest.fields["prompts"]).count("And this.") == 420
+
+
+def test_an_estimator_that_counts_rows_gets_only_the_main_sequence(rig):
+    rows, metrics = rig.step(PROGRAMS, "algorithm.adv_estimator=rloo", credit=True, own_workers=True)
+
+    assert {row.script: row.trained for row in rows} == {"delegates": DELEGATED, "uses no tool": DONE}
+    assert len(rows) == 2
+    shares = [1 - len(DELEGATED) / sum(map(len, DELEGATED_ROWS)), len(TITLE) / len(TITLE + DONE)]
+    assert metrics["trialflow/untrained_token_share"] == pytest.approx(np.mean(shares))
+
+
+@pytest.mark.parametrize(
+    ("override", "cause"),
+    [
+        (f"{ADDS_CREDIT}=false", "python -m trialflow.verl"),
+        ("critic.enable=true", "without a critic"),
+        ("distillation.enabled=true", "teacher"),
+        ("actor_rollout_ref.actor.policy_loss.loss_mode=geo_mean", "geo_mean"),
+    ],
+)
+def test_the_other_setups_that_count_rows_are_named(rig, override, cause):
+    assert cause in why_one_row(rig._config(f"+{ADDS_CREDIT}=true", override))

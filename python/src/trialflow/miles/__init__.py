@@ -2,5 +2,6 @@
 
 from ._agent import abort, generate, run
 from ._groups import keep_group, reward
+from ._sequences import log_rollout
 
-__all__ = ["abort", "generate", "keep_group", "reward", "run"]
+__all__ = ["abort", "generate", "keep_group", "log_rollout", "reward", "run"]

@@ -15,10 +15,23 @@ from .._gateway import log
 from .._requests import merged, sample_request
 from .._results import Json, TrialResult
 from .._tasks import discard
+from ._sequences import trainable
 
 REFUSALS = (ValueError, AuthenticationError, InvalidRequestError, NotFoundError, UnavailableError)
 """Drawing another sample cannot help with these."""
 NOT_SAMPLING = ("model", "messages", "tools", "stream", "n")
+REPORTED = (
+    "id",
+    "status",
+    "stop_reason",
+    "error",
+    "credit",
+    "verifier_broken",
+    "evidence",
+    "task_sha256",
+    "usage",
+    "program",
+)
 
 
 @dataclasses.dataclass
@@ -80,11 +93,13 @@ async def generate(input: Any) -> Any:
 
     outcome = call.metadata or _unscored(None, "failed")
     statuses = input.sample.Status
+    # Where the session had nothing to give, this is a copy of the input, with any earlier attempt in it.
+    trains = outcome["reward"] is not None and samples[0].metadata.get("trialflow") == outcome["trialflow"]
+    samples = trainable(input, samples, outcome["trialflow"]) if trains else samples[:1]
     for sample in samples:
-        # Where the session had nothing to give, this is a copy of the input, with any earlier attempt in it.
-        if outcome["reward"] is None or sample.metadata.get("trialflow") != outcome["trialflow"]:
+        if not trains:
             sample.metadata.update(outcome, reward=None)
-            sample.reward = None
+            sample.reward, sample.rollout_id = None, input.sample.rollout_id
             # The asynchronous buffer drops a whole group for one ABORTED sample.
             sample.status = statuses.ABORTED if call.is_flushed else statuses.FAILED
         elif sample.status == statuses.ABORTED:
@@ -159,7 +174,8 @@ def _metadata_of(result: TrialResult) -> dict[str, Any]:
     timings = result.timings
     metrics = {
         "turns": result.turns,
-        "tool_calls": result.usage.commands if result.usage else None,
+        "tool_calls": result.usage.commands if result.usage and not result.program else None,
+        "rewritten_replies": result.program.rewritten_replies if result.program else None,
         "model_query_time_sum": timings.get("model"),
         "env_execution_time_sum": timings.get("commands"),
         "total_tool_time": timings.get("commands"),
@@ -169,7 +185,7 @@ def _metadata_of(result: TrialResult) -> dict[str, Any]:
     }
     return {
         "reward": result.reward,
-        "trialflow": {key: result.raw.get(key) for key in ("id", "status", "stop_reason", "error", "credit")},
+        "trialflow": {key: result.raw.get(key) for key in REPORTED},
         # miles averages each key over the samples that have it.
         "agent_metrics": {key: value for key, value in metrics.items() if value is not None},
     }

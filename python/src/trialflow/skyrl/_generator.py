@@ -14,14 +14,21 @@ from .._results import Json
 from .._samples import Sample, sample_metrics
 from .._tasks import as_they_finish
 
+BUILT_IN_AGENTS = ("bash", "tool", "oracle", "nop")
+
 
 def settings_of(cfg: Any) -> Settings:
     """Also refuses the options of SkyRL's that the generator could not honour."""
     settings, engine = read_settings(cfg.trialflow), cfg.generator.inference_engine
     option = "generator.inference_engine.enable_return_routed_experts"
     check_routing(settings, engine.enable_return_routed_experts, option)
-    if cfg.generator.step_wise_trajectories:
-        raise ValueError("A trial is one exact sequence. Set generator.step_wise_trajectories=false.")
+    if cfg.generator.merge_stepwise_output:
+        raise ValueError("A sequence's turns are joined already. Set generator.merge_stepwise_output=false.")
+    if cfg.generator.step_wise_trajectories and cfg.trainer.algorithm.dynamic_sampling.type is not None:
+        raise ValueError(
+            "trainer.algorithm.dynamic_sampling takes each row for a trial, so it cannot be used with "
+            "generator.step_wise_trajectories. Use trainer.algorithm.zero_variance_filter."
+        )
     if engine.enable_return_sample_support_set:
         raise ValueError(
             "trialflow does not collect generator.inference_engine.enable_return_sample_support_set."
@@ -51,8 +58,10 @@ class TrialGenerator(GeneratorInterface):
 
     def _request(self, batch: Json, row: int) -> dict[str, Any]:
         generator, trainer = self._cfg.generator, self._cfg.trainer
+        is_program = self._settings.request.get("agent", {}).get("name", "bash") not in BUILT_IN_AGENTS
         defaults = {
-            "agent": {"max_turns": generator.max_turns},
+            # SkyRL's default would end a program at its first call, which may only ask for a title.
+            "agent": {} if is_program and generator.max_turns == 1 else {"max_turns": generator.max_turns},
             "policy": {
                 "model": trainer.policy.model.path,
                 "template_options": generator.chat_template_kwargs,
@@ -91,42 +100,64 @@ class TrialGenerator(GeneratorInterface):
                 weight_version=before if before == self._engine.weight_version else None,
             )
 
+        several = self._cfg.generator.step_wise_trajectories
         try:
-            return await run_bridged(self._settings, request, generate, pad_id=self._pad_id, id=id)
+            return await run_bridged(
+                self._settings, request, generate, pad_id=self._pad_id, id=id, several=several
+            )
         finally:
             await self._engine.finish_session(id)
 
     def _output(self, samples: Sequence[Sample], ids: Sequence[Any]) -> dict[str, Any]:
         generator = self._cfg.generator
         reasons = [_stop_reason(sample) for sample in samples]
-        rewards: list[float | None] = []
-        masks: list[list[int]] = []
-        for sample, reason in zip(samples, reasons, strict=True):
-            rewards.append(0.0 if reason == "length" and generator.zero_reward_on_non_stop else sample.reward)
-            filtered = reason == "length" and generator.apply_overlong_filtering
-            masks.append([0] * len(sample.response_mask) if filtered else sample.response_mask)
+        rewards = _with_stand_ins(
+            [
+                0.0 if reason == "length" and generator.zero_reward_on_non_stop else sample.reward
+                for sample, reason in zip(samples, reasons, strict=True)
+            ],
+            [id.instance_id for id in ids],
+        )
 
-        numbers = _with_stand_ins(rewards, [id.instance_id for id in ids])
-        responses = [sample.response_ids for sample in samples]
+        def by_row(values: Sequence[Any]) -> list[Any]:
+            return [value for value, sample in zip(values, samples, strict=True) for _ in sample.rows]
+
+        rows = [row for sample in samples for row in sample.rows]
+        filtered = by_row([reason == "length" and generator.apply_overlong_filtering for reason in reasons])
+        masks = [
+            [0] * len(row.response_mask) if is_filtered else row.response_mask
+            for row, is_filtered in zip(rows, filtered, strict=True)
+        ]
+        responses = [row.response_ids for row in rows]
         # SkyRL averages a metric over batches only if its name says so.
         shares = {name.replace("/", "/avg_"): share for name, share in sample_metrics(samples).items()}
-        routing = [sample.routed_experts for sample in samples]
-        return {
-            "prompt_token_ids": [sample.prompt_ids for sample in samples],
+        routing = [row.routed_experts for row in rows]
+        output = {
+            "prompt_token_ids": [row.prompt_ids for row in rows],
             "response_ids": responses,
-            "rewards": numbers,
+            "rewards": by_row(rewards),
             "loss_masks": masks,
-            "stop_reasons": reasons,
-            "rollout_logprobs": [sample.response_logprobs for sample in samples],
+            "stop_reasons": by_row(reasons),
+            "rollout_logprobs": [row.response_logprobs for row in rows],
             "rollout_expert_indices": None if routing[0] is None else routing,
-            "trajectory_ids": list(ids),
-            "rollout_metrics": get_rollout_metrics(responses, numbers, loss_masks=masks) | shares,
+            "trajectory_ids": by_row(ids),
+            "rollout_metrics": get_rollout_metrics(responses, by_row(rewards), loss_masks=masks) | shares,
             # SkyRL slices and joins any list that has an entry for each row.
             "trialflow": [
-                {"id": s.result and s.result.id, "scored": s.reward is not None, "credit": s.credit}
-                for s in samples
+                {
+                    "id": sample.result and sample.result.id,
+                    "scored": sample.reward is not None,
+                    "credit": row.credit,
+                    "is_last": row is sample,
+                    "untrained_share": sample.untrained_share,
+                }
+                for sample in samples
+                for row in sample.rows
             ],
         }
+        if generator.step_wise_trajectories:
+            output["is_last_step"] = [row is sample for sample in samples for row in sample.rows]
+        return output
 
 
 def _stop_reason(sample: Sample) -> str:

@@ -9,7 +9,7 @@ from .._client import Client
 from .._credit import CreditMode, credit_term
 from .._credit import credit_mode as checked_mode
 from .._results import Json
-from ._rollout import Rollout, trial_reward
+from ._rollout import MAX_UNSCORED_STEPS, Rollout, trial_reward
 
 Batch = dict[str, Any]
 
@@ -18,7 +18,7 @@ class TrialTrainer(GRPOTrainer):
     """`GRPOTrainer` with trialflow's rollouts, rewards and edit credit. Other arguments are TRL's.
 
     Args:
-        request, client: As for `Rollout`.
+        request, client, max_unscored_steps: As for `Rollout`.
         credit_mode: Where the request's credit goes: on the edit's own tokens, or spread over the sample's.
         reward_funcs: Further rewards, after `trial_reward`. They count only for scored trials.
     """
@@ -31,12 +31,14 @@ class TrialTrainer(GRPOTrainer):
         request: Json,
         client: Client | None = None,
         credit_mode: CreditMode = "localized",
+        max_unscored_steps: int = MAX_UNSCORED_STEPS,
         **options: Any,
     ) -> None:
         self.credit_mode = checked_mode(credit_mode)
         further = reward_funcs if isinstance(reward_funcs, list | tuple) else [reward_funcs]
         rewards = [trial_reward, *(each for each in further if each not in (None, trial_reward))]
-        super().__init__(model, reward_funcs=rewards, rollout_func=Rollout(request, client), **options)
+        rollout = Rollout(request, client, max_unscored_steps=max_unscored_steps)
+        super().__init__(model, reward_funcs=rewards, rollout_func=rollout, **options)
 
     def _calculate_rewards(self, *args: Any, **options: Any) -> Any:
         rewards = super()._calculate_rewards(*args, **options)

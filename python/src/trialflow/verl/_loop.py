@@ -1,5 +1,7 @@
 import asyncio
 import dataclasses
+import functools
+import itertools
 from typing import Any
 
 from omegaconf import OmegaConf
@@ -8,13 +10,12 @@ from verl.experimental.agent_loop.agent_loop import AgentLoopBase, AgentLoopMetr
 from .._adapter import read_settings, row_fields
 from .._bridge import Generation, check_routing, run_bridged
 from .._errors import TrialflowError
+from .._gateway import log
 from .._requests import merged, sample_request
 from .._results import Json
 from .._samples import Sample, placeholder
 from ._groups import member_of
-
-ADDS_CREDIT = "trialflow_adds_credit"
-"""A key of the trainer's config, which the entry point sets."""
+from ._rows import ADDS_CREDIT, why_one_row
 
 
 # Not under verl's @register, which would replace the YAML entry, and its settings, as it imports this module.
@@ -25,7 +26,7 @@ class TrialAgentLoop(AgentLoopBase):
         super().__init__(*args, **kwargs)
         self._settings = read_settings(_plain(trialflow))
         self._versions: list[int] = []
-        self._calls: set[asyncio.Task[Any]] = set()
+        self._calls: dict[asyncio.Task[Any], str] = {}
         replayed = self.rollout_config.enable_rollout_routing_replay
         check_routing(self._settings, replayed, "actor_rollout_ref.rollout.enable_rollout_routing_replay")
         if "credit" in self._settings.request and not self.config.get(ADDS_CREDIT):
@@ -33,19 +34,24 @@ class TrialAgentLoop(AgentLoopBase):
                 "verl's own trainer would ignore edit credit. Start it with `python -m trialflow.verl`."
             )
 
-    async def run(self, sampling_params: Json, **row: Any) -> AgentLoopOutput | list[AgentLoopOutput]:
+    async def run(self, sampling_params: Json, **row: Any) -> list[AgentLoopOutput]:
         """An unscored trial gives no output, so it is in no baseline, and verl pads the batch for it."""
         if "session_id" not in row:
             raise ValueError("Set trainer.use_v1=true: the legacy trainer cannot leave out a failed trial.")
         request, session = self._request(sampling_params, row), int(row["session_id"])
         pad_id = self.tokenizer.eos_token_id
+        obstacle = why_one_row(self.config)
         with member_of(row["uid"]) as group:
-            sample = await run_bridged(self._settings, request, self._generate, pad_id=pad_id)
+            sample = await run_bridged(
+                self._settings, request, self._generate, pad_id=pad_id, several=obstacle is None
+            )
             # verl cannot abort one generation, and puts its engines to sleep once the last sample is in.
             await asyncio.gather(*self._calls, return_exceptions=True)
             if sample.reward is not None:
                 group.rewards.append(sample.reward)
-                return self._output(sample, row)
+                if obstacle and sample.result and sample.result.program and sample.untrained_share > 0:
+                    _warn_once(obstacle)
+                return [self._output(each, row, sample.untrained_share) for each in sample.rows]
             group.unscored.append(session)
 
         await group.ended.wait()
@@ -58,7 +64,7 @@ class TrialAgentLoop(AgentLoopBase):
         # A lone survivor's advantage would be its raw reward. Beside a masked twin it is 0.
         twin = placeholder(None, pad_id)
         twin = dataclasses.replace(twin, reward=group.rewards[0], routed_experts=sample.routed_experts)
-        return self._output(twin, row)
+        return [self._output(twin, row, 0.0)]
 
     def _request(self, sampling_params: Json, row: Json) -> dict[str, Any]:
         rollout = self.rollout_config
@@ -82,11 +88,12 @@ class TrialAgentLoop(AgentLoopBase):
         )
 
     async def _generate(self, trial: str, ids: list[int], sampling: dict[str, Any]) -> Generation:
+        id = self._request_id(trial)
         call = asyncio.create_task(
-            self.server_manager.generate(trial, prompt_ids=ids, sampling_params=sampling | {"logprobs": True})
+            self.server_manager.generate(id, prompt_ids=ids, sampling_params=sampling | {"logprobs": True})
         )
-        self._calls.add(call)
-        call.add_done_callback(self._calls.discard)
+        self._calls[call] = id
+        call.add_done_callback(self._calls.pop)
         output = await asyncio.shield(call)
         # verl's asynchronous client resumes an aborted generation by itself, so one can span versions.
         stamps = {output.extra_fields.get(f"{end}_global_steps") for end in ("min", "max")} - {None}
@@ -97,7 +104,14 @@ class TrialAgentLoop(AgentLoopBase):
             output.token_ids, output.log_probs, output.stop_reason, output.routed_experts, version
         )
 
-    def _output(self, sample: Sample, row: Json) -> AgentLoopOutput:
+    def _request_id(self, trial: str) -> str:
+        """It keeps a trial on one server. Under full_determinism it is the engine's too, so none repeats."""
+        if not getattr(self.rollout_config, "full_determinism", False):
+            return trial
+        ids = itertools.chain([trial], (f"{trial}+{lane}" for lane in itertools.count(1)))
+        return next(id for id in ids if id not in self._calls.values())
+
+    def _output(self, sample: Sample, row: Json, untrained_share: float) -> AgentLoopOutput:
         result = sample.result
         timings = result.timings if result else {}
         # Step N samples from the weights of step N - 1.
@@ -126,9 +140,15 @@ class TrialAgentLoop(AgentLoopBase):
                     "stop_reason": result and result.stop_reason,
                     "credit": sample.credit,
                     "credit_mode": self._settings.credit_mode,
+                    "untrained_share": untrained_share,
                 },
             },
         )
+
+
+@functools.cache
+def _warn_once(obstacle: str) -> None:
+    log.warning("Only a program's main sequence trains: %s.", obstacle)
 
 
 def _plain(value: Any) -> Any:
