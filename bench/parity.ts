@@ -7,10 +7,10 @@ import { tmpdir } from 'node:os';
 import { basename, join, resolve } from 'node:path';
 import { text } from 'node:stream/consumers';
 import { z } from 'zod';
-import { listDir, readJson, readText } from '../activities/files';
-import { findTaskDirs } from '../activities/task/task';
+import { findTaskDirs } from '../activities/task/find';
 import { clip } from '../core/errors';
 import { trialResultSchema } from '../core/result';
+import { listDir, readJson, readText } from '../system/files';
 import { runProgram, table } from './support/program';
 
 const AGENTS = ['oracle', 'nop'];

@@ -1,7 +1,7 @@
 /** Measures how soon trials go on after a crash, and how soon a cancel frees their slot. See docs/chaos.md. */
 import { Command } from 'commander';
 import { writeFileSync } from 'node:fs';
-import { untilAborted } from '../activities/shared-work';
+import { untilAborted } from '../system/shared-work';
 import { MEASURES, type Measure } from './recovery/measures';
 import { Rig } from './recovery/rig';
 import { machine, runProgram, table, wholeNumber } from './support/program';

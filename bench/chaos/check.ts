@@ -69,6 +69,7 @@ function checkOutcome(
     of?.turns,
     of?.usage,
     of?.credit,
+    of?.program,
   ];
   const findings: Finding[] = [];
   if (!isDeepStrictEqual(verdict(result), verdict(reference.result)))

@@ -1,6 +1,6 @@
 import { setTimeout as sleep } from 'node:timers/promises';
-import { isAlive } from '../../activities/processes';
-import { untilAborted } from '../../activities/shared-work';
+import { isAlive } from '../../system/processes';
+import { untilAborted } from '../../system/shared-work';
 import { HEARTBEAT_TIMEOUT_MS } from '../../core/deadlines';
 import { messageOf } from '../../core/errors';
 import { isFinal } from '../../core/result';

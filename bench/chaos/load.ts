@@ -6,7 +6,11 @@ import type { Deployment } from '../support/deployment';
 import { roll, type Kind } from './plan';
 import { requestFor, type Variant } from './task';
 
-const MIX: Variant[] = ['plain', 'plain', 'plain', 'plain', 'fresh', 'credit'];
+/** The variants in their shares, by who drives the trial. */
+export const MIXES = {
+  bash: ['plain', 'plain', 'plain', 'plain', 'fresh', 'credit'],
+  program: ['program', 'program', 'program-credit'],
+} satisfies Record<string, Variant[]>;
 
 /** What a trainer saw of one trial, and what the harness did to it. */
 export interface Observed {
@@ -43,11 +47,11 @@ export class Load {
   }
 
   /** Resolves after `stop`, when the last trial has ended. */
-  async keep(count: number, seed: number): Promise<void> {
+  async keep(count: number, mix: Variant[], seed: number): Promise<void> {
     const lane = async (): Promise<void> => {
       while (!this.stopped && !this.signal.aborted) {
         const index = this.trials.length;
-        const variant = MIX[Math.floor(MIX.length * roll(seed, 'variant', index))] ?? 'plain';
+        const variant = mix[Math.floor(mix.length * roll(seed, 'variant', index))] ?? 'plain';
         const trial: Observed = { id: `trial-${index}`, variant, accepted: false, leftBehind: [] };
         this.trials.push(trial);
         await this.follow(trial);

@@ -2,6 +2,7 @@
 import { Command, InvalidArgumentError, Option } from 'commander';
 import { writeFileSync } from 'node:fs';
 import { runProgram, wholeNumber } from '../support/program';
+import { MIXES } from './load';
 import { KINDS, type Kind } from './plan';
 import { isClean, markdownOf } from './report';
 import { runChaos, type ChaosOptions } from './run';
@@ -19,6 +20,9 @@ const options = new Command('npx tsx bench/chaos/main.ts')
   .option('--faults <n>', 'how many to inject', wholeNumber, 100)
   .addOption(
     new Option('--kinds <list>', 'such as worker,trial-cancel').argParser(kindsFrom).default(KINDS, 'all'),
+  )
+  .addOption(
+    new Option('--agent <name>', 'only trials of this one (default: both)').choices(Object.keys(MIXES)),
   )
   .option('--gap-ms <n>', 'the mean time between faults', wholeNumber, 750)
   .option('--patience-sec <n>', 'the wait for the last trials, and again for free slots', wholeNumber, 90)

@@ -1,18 +1,18 @@
 import { isDeepStrictEqual } from 'node:util';
 import { join } from 'node:path';
 import { setTimeout as sleep } from 'node:timers/promises';
-import { untilAborted } from '../../activities/shared-work';
+import { untilAborted } from '../../system/shared-work';
 import { writeFiles } from '../../test/support/tasks';
 import { Api } from '../support/api';
 import { Deployment } from '../support/deployment';
 import { within } from '../support/program';
 import { checkTrial, type Finding } from './check';
 import { Injector } from './inject';
-import { Load, type Observed } from './load';
+import { Load, MIXES, type Observed } from './load';
 import { planFaults, type Kind } from './plan';
 import { HOLDER, Policy } from './policy';
 import { reportOf, type Report } from './report';
-import { requestFor, VARIANTS, writeTask, type Variant } from './task';
+import { requestFor, writeTask, type Variant } from './task';
 
 const SLOTS = 6;
 /** More than the slots, so that faults also find trials in the queue. */
@@ -24,6 +24,7 @@ export interface ChaosOptions {
   seed: number;
   faults: number;
   kinds: Kind[];
+  agent?: keyof typeof MIXES;
   gapMs: number;
   /** How long each closing check waits for the deployment to settle. */
   patienceSec: number;
@@ -37,6 +38,7 @@ class Run {
   private readonly load: Load;
   private readonly injector: Injector;
   private readonly patienceMs: number;
+  private readonly mix: Variant[];
 
   constructor(
     private readonly options: ChaosOptions,
@@ -47,6 +49,7 @@ class Run {
     this.api = new Api(deployment, signal);
     this.load = new Load(this.api, deployment, policy.url, signal);
     this.injector = new Injector({ deployment, policy, api: this.api, load: this.load }, signal);
+    this.mix = options.agent ? MIXES[options.agent] : Object.values(MIXES).flat();
     this.patienceMs = 1000 * options.patienceSec;
   }
 
@@ -97,17 +100,17 @@ class Run {
         accepted: false,
         leftBehind: [],
       });
-      if (trial.result?.reward === 1 && (variant !== 'credit' || trial.result.credit?.status === 'ok'))
+      if (trial.result?.reward === 1 && (!variant.endsWith('credit') || trial.result.credit?.status === 'ok'))
         return trial;
       throw new Error(`An undisturbed trial went wrong: ${trial.refusal ?? JSON.stringify(trial.result)}`);
     };
-    return Promise.all((Object.keys(VARIANTS) as Variant[]).map(run));
+    return Promise.all([...new Set(this.mix)].map(run));
   }
 
   private async disturb(): Promise<string[]> {
     const { load, policy, injector, signal } = this;
     const { seed, faults, kinds, gapMs } = this.options;
-    const loading = load.keep(IN_FLIGHT, seed);
+    const loading = load.keep(IN_FLIGHT, this.mix, seed);
     // So that even the first fault finds recorded turns to endanger.
     await within(SET_UP_MS, signal, () => load.trials.some(({ id }) => policy.callsOf(id).length > 2));
     const progress = setInterval(

@@ -1,5 +1,7 @@
 /** The task of every trial. Each command adds a line to a ledger in the sandbox, so running one twice leaves a mark. */
+import { readFileSync } from 'node:fs';
 import { join } from 'node:path';
+import { sh } from '../../activities/sandbox/shell';
 import { BASE_IMAGE } from '../../test/support/base-image';
 import { SUBMIT } from '../../test/support/policy';
 import { writeFiles } from '../../test/support/tasks';
@@ -8,10 +10,17 @@ const TURNS = 10;
 /** The request's limit on one model call, which is what ends a `policy-hang`. */
 const REQUEST_TIMEOUT_SEC = 5;
 
+const agent = {
+  name: 'program',
+  command: sh`python3 -c ${readFileSync(join(__dirname, 'agent.py'), 'utf8')}`,
+};
+
 export const VARIANTS = {
   plain: {},
   fresh: { verify: 'fresh' },
   credit: { credit: { utility: 'reward' } },
+  program: { agent },
+  'program-credit': { agent, credit: { utility: 'reward' } },
 };
 export type Variant = keyof typeof VARIANTS;
 

@@ -12,18 +12,17 @@ function replace(owner, name, wrap) {
 const SWITCHES = {
   /** A retry of the agent loop remembers nothing. */
   journal() {
-    const { Journal } = require('../../dist/activities/agent/journal');
-    replace(Journal, 'open', (open) => (context) => {
-      const { lease } = context;
-      for (const attempt of lease.numbered('journal'))
-        rmSync(lease.path(`journal.${attempt}`), { force: true });
-      return open.call(Journal, context);
+    const { Journal } = require('../../dist/activities/state/journal');
+    replace(Journal, 'open', (open) => (folder, writer) => {
+      for (const attempt of folder.numbered('journal'))
+        rmSync(folder.path(`journal.${attempt}`), { force: true });
+      return open.call(Journal, folder, writer);
     });
   },
 
   /** Each worker names commands in its own way, so it cannot find those that another started. */
   'command-ids'() {
-    const { Lease } = require('../../dist/activities/slots/lease');
+    const { Lease } = require('../../dist/activities/state/lease');
     const salt = randomBytes(8).toString('hex');
     replace(
       Lease.prototype,
@@ -37,7 +36,7 @@ const SWITCHES = {
 
   /** Nothing cleans up after a terminated workflow. */
   reaper() {
-    const { Reaper } = require('../../dist/workers/reaper');
+    const { Reaper } = require('../../dist/workers/host/reaper');
     for (const sweep of ['sweepLeases', 'sweepSandboxes'])
       replace(Reaper.prototype, sweep, () => async () => undefined);
   },

@@ -5,6 +5,7 @@ Exits with 1 unless every trial is scored, has several turns, and agrees within 
 
 import argparse
 import contextlib
+import shlex
 import signal
 import socket
 import subprocess
@@ -31,6 +32,7 @@ def options() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("model", type=Path, help="a Hugging Face model's folder")
     parser.add_argument("gguf", type=Path, help="the same model, converted with --outtype f32")
+    parser.add_argument("--program", action="store_true", help="run agent.py in the sandbox as the agent")
     parser.add_argument("--trials", type=int, default=8)
     parser.add_argument("--turns", type=int, default=5)
     parser.add_argument("--reply-tokens", type=int, default=64)
@@ -78,10 +80,12 @@ def run_trials(args: argparse.Namespace) -> list[tuple[TrialResult, Tokens]]:
     ):
         policy = {"api": "llamacpp", "base_url": engine, "model": args.model.resolve().name}
         sampling = {"temperature": 0.7, "max_tokens": args.reply_tokens}
+        command = shlex.join(["python3", "-c", (HERE / "agent.py").read_text()])
+        agent = {"name": "program", "command": command} if args.program else {"actions": "text"}
         requests = (
             {
                 "task": "look-around",
-                "agent": {"actions": "text", "max_turns": args.turns, "command_timeout_sec": 5},
+                "agent": agent | {"max_turns": args.turns, "command_timeout_sec": 5},
                 "policy": policy | {"sampling": sampling | {"seed": seed}},
                 "limits": {"max_seq_len": CONTEXT},
             }
@@ -127,6 +131,7 @@ def main() -> int:
         "Trials": len(results),
         "Turns": f"{sum(turns)} ({min(turns)} to {max(turns)} a trial)",
         "Commands run": sum(result.usage.commands for result in results if result.usage),
+        "Replies rewritten": sum(r.raw.get("program", {}).get("rewritten_replies", 0) for r in results),
         "Replies cut by length": sum(ids[-1] != tokenizer.eos_token_id for ids in replies),
         "Replies that would re-encode differently": drifting,
         "Tokens in all": sum(len(tokens.prompt_ids) + len(tokens.response_ids) for tokens in sequences),

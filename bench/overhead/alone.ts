@@ -5,9 +5,9 @@ import { join } from 'node:path';
 import type { TrialResult } from '../../core/result';
 import { SUBMIT } from '../../test/support/policy';
 import { runCli } from '../../test/support/processes';
-import { writeTokenizer } from '../../test/templates/fixture';
-import { startEngine } from '../../test/tokens/mocks/engine';
-import { sglang } from '../../test/tokens/mocks/sglang';
+import { writeTokenizer } from '../../test/activities/policy/tokens/fixture';
+import { startEngine } from '../../test/activities/policy/mocks/engine';
+import { sglang } from '../../test/activities/policy/mocks/sglang';
 import { atMost, median, type Measure } from './measure';
 import { Rig, timed } from './rig';
 

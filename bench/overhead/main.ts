@@ -2,11 +2,24 @@
 import { Command } from 'commander';
 import { machine, runProgram, table } from '../support/program';
 import { growth, start } from './alone';
+import { listing } from './listing';
 import { figure, type Measure, type Row } from './measure';
 import { added, throughput, trials, turn } from './peers';
+import { relay } from './relay';
 import { memory, scale } from './scale';
 
-const MEASURES: Record<string, Measure> = { turn, throughput, trials, added, growth, start, scale, memory };
+const MEASURES: Record<string, Measure> = {
+  turn,
+  relay,
+  throughput,
+  trials,
+  added,
+  growth,
+  start,
+  scale,
+  memory,
+  listing,
+};
 
 const command = new Command('npx tsx bench/overhead/main.ts')
   .description('Exits with 1 if a target is missed, and with 2 if the run could not be made.')

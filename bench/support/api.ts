@@ -1,6 +1,6 @@
 import { setTimeout as sleep } from 'node:timers/promises';
 import { isFinal, type Trial, type TrialResult } from '../../core/result';
-import { messagesOf, trajectorySchema, type Message } from '../../core/trajectory';
+import { messagesOf, trajectorySchema, type Entry, type Message } from '../../core/trajectory';
 import type { Deployment } from './deployment';
 
 const RETRY_MS = 100;
@@ -33,7 +33,11 @@ export class Api {
   }
 
   async messages(id: string): Promise<Message[]> {
-    return messagesOf(trajectorySchema.parse(await this.send('GET', `${id}/trajectory`)).entries);
+    return messagesOf(await this.entries(id));
+  }
+
+  async entries(id: string): Promise<Entry[]> {
+    return trajectorySchema.parse(await this.send('GET', `${id}/trajectory`)).entries;
   }
 
   private async send<T>(method: string, path: string, body?: object): Promise<T> {

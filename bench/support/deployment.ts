@@ -4,9 +4,9 @@ import { cpSync, existsSync, mkdirSync, mkdtempSync, rmSync } from 'node:fs';
 import { tmpdir } from 'node:os';
 import { join } from 'node:path';
 import { setTimeout as sleep } from 'node:timers/promises';
-import { openDataDir } from '../../activities/data-dir';
-import { readJson } from '../../activities/files';
-import { isAlive } from '../../activities/processes';
+import { openDataDir } from '../../system/data-dir';
+import { readJson } from '../../system/files';
+import { isAlive } from '../../system/processes';
 import { DEFAULT_TASK_QUEUE, slotQueue } from '../../core/names';
 import { ensureTemporalBinary } from '../../temporal/binary';
 import {
@@ -44,6 +44,7 @@ export class Deployment {
   private readonly dir = mkdtempSync(join(tmpdir(), 'trialflow-bench-'));
   readonly tasksDir = join(this.dir, 'tasks');
   private readonly data = openDataDir(join(this.dir, 'data'));
+  readonly trialsDir = join(this.data.path, 'trials');
   private external?: DevServer;
 
   constructor(private readonly options: DeploymentOptions) {
