@@ -18,6 +18,7 @@ import { DamagedError } from '../core/stored';
 import type { Pauses } from '../store/pauses';
 import { writeGroup, writeResult } from '../store/store';
 import { cancelLabelled } from '../temporal/visibility';
+import type { Doorway } from './agent/external';
 import { acquireSlot, type Admission, type Admitter, type Slot } from './phases/admit';
 import { beginLaterStep, type Unready } from './phases/begin-step';
 import type { Canaries } from './phases/canary';
@@ -36,6 +37,7 @@ import type { TokenizerPlaces } from './policy/tokens/load';
 /** What the activities of one worker process are wired to. No code below this file sees the whole of it. */
 export interface Host extends Admitter, Releaser, Checker {
   tokenizers: TokenizerPlaces;
+  doorway: Doorway;
   provisioner: Provisioner;
   canaries: Canaries;
   pauses(taskQueue: string): Pauses;
@@ -167,6 +169,7 @@ export function hostActivities(host: Host): HostActivities {
         runAgent(context, limits, {
           pauses: host.pauses(context.pool.task_queue),
           tokenizers: host.tokenizers,
+          doorway: host.doorway,
         }),
       ),
     snapshot: (lease, taskStep, limits) => run(lease, taskStep, 'snapshot', 'sandbox', limits, exportPatches),

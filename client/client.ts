@@ -1,6 +1,8 @@
 import { randomUUID } from 'node:crypto';
 import { Shelf } from '../activities/programs/shelf';
-import { join } from 'node:path';
+import { TaskPins } from '../activities/task/pin';
+import { loadTask } from '../activities/task/task';
+import { join, resolve } from 'node:path';
 import { defaultDataDir, openDataDir } from '../system/data-dir';
 import { Pauses } from '../store/pauses';
 import { openStore } from '../store/open';
@@ -9,17 +11,20 @@ import { variable } from '../system/variable';
 import { DEFAULT_BACKSTOP_SEC } from '../core/deadlines';
 import { InputError } from '../core/errors';
 import type { GroupRequest, GroupResult } from '../core/group';
-import { DEFAULT_TASK_QUEUE } from '../core/names';
+import { DEFAULT_TASK_QUEUE, taskNamed } from '../core/names';
+import { SandboxError } from '../core/orders';
 import { parseInput } from '../core/parse';
 import { labelsSchema, parseTrialId, type TrialRequest } from '../core/request';
 import { isFinal, type Trial, type TrialResult } from '../core/result';
 import type { Tokens } from '../core/tokens';
 import type { Trajectory } from '../core/trajectory';
 import { connectTemporal } from '../temporal/connect';
+import { Doors } from './doors';
 import { NotFoundError } from './errors';
 import { Groups } from './groups';
 import { Listing, type TrialFilter } from './listing';
 import type { Final, Runs } from './runs';
+import { Sandbox } from './sandbox';
 import { sequencesOf, tokensOf } from './tokens';
 import { Trials } from './trials';
 import { awaitCalls, requestOf, trajectoryNow } from './watching';
@@ -81,6 +86,7 @@ function withBackstop(request: TrialRequest): TrialRequest {
 export class TrialflowClient {
   private readonly pauses: Pauses;
   private listing?: Listing;
+  private doors?: Doors;
 
   /** @internal Use `connect`. */
   constructor(
@@ -105,6 +111,35 @@ export class TrialflowClient {
   async start(request: TrialRequest, { id = randomUUID() }: Pick<RunOptions, 'id'> = {}): Promise<string> {
     await this.trials.submit(id, withBackstop(this.withKnownAgent(request)));
     return id;
+  }
+
+  /** Starts a trial whose loop is yours, and waits for its sandbox. `signal` ends its calls, and `close` the trial. */
+  async sandbox(
+    task: string | TrialRequest,
+    { id = randomUUID(), signal }: RunOptions = {},
+  ): Promise<Sandbox> {
+    const given = typeof task === 'string' ? { task } : task;
+    const request = withBackstop({ ...given, agent: { name: 'external', ...given.agent } });
+    const backstopSec = this.trials.parse(id, request, {}).limits.client_timeout_sec ?? DEFAULT_BACKSTOP_SEC;
+    const stop = AbortSignal.any([
+      AbortSignal.timeout(Math.ceil(1000 * backstopSec)),
+      ...(signal ? [signal] : []),
+    ]);
+    const box = new Sandbox(id, this.trials, (this.doors ??= new Doors(this.trials)), stop);
+    await despiteOutage(() => this.trials.submit(id, request), stop);
+    try {
+      await box.enter();
+    } catch (error) {
+      if (!(error instanceof SandboxError && error.code === 'conflict')) await box.close();
+      throw error;
+    }
+    return box;
+  }
+
+  /** Puts a task's folder in the store, unless it is there, and gives a name for requests. Throws if it does not load. */
+  async uploadTask(dir: string): Promise<string> {
+    loadTask(resolve(dir));
+    return taskNamed((await new TaskPins(this.trials.store, this.dataDir).pin(resolve(dir))).sha256);
   }
 
   private withKnownAgent(request: TrialRequest): TrialRequest {

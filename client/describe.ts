@@ -71,6 +71,10 @@ function progressOf(activity: Activity, phase: string): Progress {
   };
 }
 
+/** Of the phase that is under way. */
+export const heartbeatAgeMs = ({ raw }: WorkflowExecutionDescription): number =>
+  Date.now() - 1000 * Number(raw.pendingActivities?.[0]?.lastHeartbeatTime?.seconds ?? 0);
+
 /** A listing has no pending activities, so there the phase and turn are unknown. */
 export function pendingTrial(info: WorkflowExecutionInfo | WorkflowExecutionDescription): PendingTrial {
   const { id, task, labels, group, submitted_at } = identityOf(info);

@@ -11,3 +11,6 @@ export class ConflictError extends InputError {
 
 /** A trial's host was asked, and did not answer in time. */
 export class HostSilentError extends Error {}
+
+/** A trial's host is up, and the set-up keeps this process from it. Asking again does not help. */
+export class HostUnreachableError extends Error {}

@@ -4,9 +4,11 @@ import {
   type WorkflowExecutionDescription,
 } from '@temporalio/client';
 import { requestDigest, withoutLaterDefaults } from '../core/identity';
+import { splitInputs } from '../core/inputs';
 import { parseTrialId, type Origin, type TrialSpec } from '../core/request';
 import { startOptions } from '../core/start';
 import { DamagedError } from '../core/stored';
+import { writeInputs } from '../store/inputs';
 import { cancelEarly, type Store } from '../store/store';
 import { requestCancel } from '../temporal/visibility';
 import { describe, identityOf } from './describe';
@@ -44,9 +46,11 @@ export abstract class Runs<Result extends Final, Pending extends { status: strin
     const digest = requestDigest(spec);
     let existing = (await this.storedIfIntact(id))?.request_sha256;
     if (existing === undefined) {
+      const [slim, large] = splitInputs(withoutLaterDefaults(spec));
+      const inputs = large && (await writeInputs(this.store, id, large));
       try {
         await this.client.workflow.start(this.kind, {
-          ...startOptions(id, withoutLaterDefaults(spec), origin, digest),
+          ...startOptions(id, slim, { ...origin, inputs }, digest),
           taskQueue: this.taskQueue,
         });
         return true;

@@ -20,6 +20,10 @@ export const RECEIVED_LABEL = 'miles.received';
 export const RUN_LABEL = 'trialflow.run';
 export const GROUP_LABEL = 'trialflow.group';
 
+/** The name by which a request asks for a task that is in the store. */
+export const taskNamed = (sha256: string): string => `sha256:${sha256}`;
+export const digestIn = (task: string): string | undefined => /^sha256:([\da-f]{64})$/.exec(task)?.[1];
+
 /** Where trials wait for a host with a free slot. */
 export const slotQueue = (taskQueue: string): string => `${taskQueue}-slots`;
 /** Where the phases of an admitted trial run. */

@@ -10,6 +10,8 @@ export interface AgentEnd {
   login_shell?: boolean;
   /** Why this ending is the policy's own, where that was in question. */
   evidence?: string;
+  /** Why an external agent counts as left by its owner. The trial is then aborted. */
+  abandoned?: string;
 }
 
 export interface Verdict {
@@ -63,6 +65,7 @@ export interface Findings {
   summary?: Summary;
   error?: NonNullable<TrialResult['error']>;
   aborted?: boolean;
+  abort_reason?: string;
   timings: Record<string, number>;
   retries: Retry[];
 }
@@ -102,6 +105,7 @@ export function resultOf(identity: TrialIdentity, findings: Findings, now: numbe
     ...(verdict?.verifier_broken && { verifier_broken: true }),
     ...(scored && evidence !== '' && { evidence }),
     error: status === 'failed' ? (error ?? null) : null,
+    ...(findings.abort_reason !== undefined && { abort_reason: findings.abort_reason }),
     turns: summary?.turns ?? 0,
     usage: summary?.usage ?? null,
     ...(summary?.program && { program: summary.program }),

@@ -1,6 +1,7 @@
 import { z } from 'zod';
 import { checkTimeouts, MAX_SECONDS, type ServerTimeouts, type TimeoutOverrides } from './deadlines';
 import { InputError } from './errors';
+import { inputsSchema, jsonObject, type InputsRef } from './inputs';
 import { labelTerms } from './names';
 import { parseInput } from './parse';
 
@@ -13,6 +14,7 @@ export const idSchema = z
   );
 
 export const MAX_TURNS = 10_000;
+export const DEFAULT_IDLE_SEC = 600;
 
 /** For what neither a request nor the host's agent config sets. */
 export const AGENT_DEFAULTS = { actions: 'tool', max_turns: 100, command_timeout_sec: 30 } as const;
@@ -66,24 +68,10 @@ export const RESERVED_SAMPLING_KEYS = [
   'extra_headers',
 ];
 
-const MAX_DEPTH = 256;
-
-const isWithin = (depth: number, value: unknown): boolean =>
-  typeof value !== 'object' ||
-  value === null ||
-  (depth > 0 && Object.values(value).every((item) => isWithin(depth - 1, item)));
-
-const sampling = z
-  .record(z.string(), z.unknown())
-  .refine((values) => isWithin(MAX_DEPTH, values), {
-    error: `must be nested at most ${MAX_DEPTH} deep`,
-    abort: true,
-  })
-  .refine((values) => JSON.stringify(values).length <= 65_536, 'must be under 64 KiB')
-  .superRefine((values, context) => {
-    for (const key of RESERVED_SAMPLING_KEYS.filter((reserved) => reserved in values))
-      context.addIssue({ code: 'custom', path: [key], message: 'is not a sampling setting' });
-  });
+const sampling = jsonObject(64).superRefine((values, context) => {
+  for (const key of RESERVED_SAMPLING_KEYS.filter((reserved) => reserved in values))
+    context.addIssue({ code: 'custom', path: [key], message: 'is not a sampling setting' });
+});
 
 /** Temporal's limit for one search attribute. */
 const MAX_LABEL_BYTES = 2048;
@@ -105,13 +93,16 @@ export const agentNameSchema = z
 const agent = z.strictObject({
   name: agentNameSchema
     .default('bash')
-    .describe('bash, tool, oracle, nop, program, or one that "trialflow agents ls" lists.'),
+    .describe('bash, tool, oracle, nop, external, program, or one that "trialflow agents ls" lists.'),
   command: z
     .string()
     .max(65_536)
     .regex(/\S/, 'must not be blank')
     .optional()
     .describe('For the agent "program": what bash runs in the sandbox.'),
+  idle_timeout_sec: seconds
+    .optional()
+    .describe(`For the agent "external": silence that aborts it. The default is ${DEFAULT_IDLE_SEC}.`),
   actions: z.enum(['tool', 'text']).optional().describe(configurable('actions')),
   max_turns: z.int().positive().max(MAX_TURNS).optional().describe(configurable('max_turns')),
   command_timeout_sec: seconds.optional().describe(configurable('command_timeout_sec')),
@@ -227,7 +218,10 @@ const guards = z.strictObject({
  * travels with the request, and a worker of an earlier release refuses a field that it does not know.
  */
 export const trialRequestSchema = z.strictObject({
-  task: folderName('the tasks directory'),
+  task: folderName('the tasks directory').describe(
+    'A folder in the tasks directory, or "sha256:…" in the store.',
+  ),
+  ...inputsSchema.shape,
   agent: agent.prefault({}),
   policy: policy.optional(),
   limits: limits.prefault({}),
@@ -277,6 +271,8 @@ export interface Origin {
   task_dir?: string;
   /** Set if the submitter has the task, or the trial's group has pinned it. */
   pinned?: PinnedTask;
+  /** Set if the request's inputs were too large to travel with it. */
+  inputs?: InputsRef;
   /** The policy is a recorded script, kept in the store. */
   replay?: boolean;
   /** The group that the trial belongs to. */
@@ -293,8 +289,8 @@ export function parseTrialId(id: unknown): string {
   return parseInput(idSchema, id, `Invalid id ${JSON.stringify(id)}`);
 }
 
-/** The agents whose loop runs in the worker. Any other is a program in the sandbox. */
-export const OWN_AGENTS = ['bash', 'tool', 'oracle', 'nop'];
+/** The agents that the worker drives. Any other is a program in the sandbox. */
+export const OWN_AGENTS = ['bash', 'tool', 'oracle', 'nop', 'external'];
 
 export const isProgram = (agentName: string): boolean => !OWN_AGENTS.includes(agentName);
 
@@ -327,16 +323,21 @@ function checkPolicy(spec: PolicySpec): void {
 
 export function parseTrialRequest(request: unknown, origin: Origin): TrialSpec {
   const spec = parseInput(trialRequestSchema, request, 'Invalid request');
-  if (hasPolicy(spec.agent.name) && !spec.policy && !origin.replay)
-    throw new InputError(
-      `Invalid request: the ${spec.agent.name} agent needs a "policy" with "base_url" and "model"`,
-    );
+  const { name, idle_timeout_sec } = spec.agent;
+  if (hasPolicy(name) && name !== 'external' && !spec.policy && !origin.replay)
+    throw new InputError(`Invalid request: the ${name} agent needs a "policy" with "base_url" and "model"`);
   if (spec.policy) checkPolicy(spec.policy);
-  if ((spec.agent.name === 'program') !== (spec.agent.command !== undefined))
+  if (idle_timeout_sec !== undefined && name !== 'external')
+    throw new InputError('Invalid request: agent.idle_timeout_sec needs agent.name "external"');
+  if (spec.system_prompt !== undefined && isProgram(name) && name !== 'program')
+    throw new InputError(
+      `Invalid request: the ${name} agent brings its own system prompt. Put the text in "instruction"`,
+    );
+  if ((name === 'program') !== (spec.agent.command !== undefined))
     throw new InputError('Invalid request: agent.name "program" and agent.command go together');
   if (spec.guards.drop_test_changes && spec.verify !== 'fresh')
     throw new InputError('Invalid request: guards.drop_test_changes needs verify "fresh"');
-  if (spec.regrade_of !== undefined && (spec.agent.name !== 'nop' || spec.credit))
+  if (spec.regrade_of !== undefined && (name !== 'nop' || spec.credit))
     throw new InputError('Invalid request: regrade_of needs agent.name "nop", and no credit');
   checkTimeouts(spec.limits, origin.timeouts);
   return spec;

@@ -97,9 +97,10 @@ export const trialResultSchema = z.object({
     .optional()
     .describe("Why what went wrong was the policy's doing. A failure's is in its error."),
   error: z.object({ kind: openEnum(ERROR_KINDS), message: z.string() }).nullable(),
+  abort_reason: z.string().optional().describe('Set if trialflow aborted it, and no caller did.'),
   turns: z.int(),
   usage: usage.nullable(),
-  program: program.optional().describe('For an agent that is a program.'),
+  program: program.optional().describe("For a program, or an external agent that called the model's routes."),
   tool_rewards: z
     .array(z.object({ turn: z.int(), tool: z.string(), reward: z.number() }))
     .default([])

@@ -40,14 +40,14 @@ export function summarize({ entries, retries }: Trajectory): Summary {
     .sort(new Intl.Collator('en', { numeric: true }).compare);
   const [min, max] = [versions[0], versions.at(-1)];
   const program = programIn(entries);
-  const work = program ? [...entriesOf(entries, 'request'), ...entriesOf(entries, 'exit')] : commands;
+  const work = [...commands, ...entriesOf(entries, 'request'), ...entriesOf(entries, 'exit')];
   return {
     ...(program && { program }),
     tool_rewards: entriesOf(entries, 'tool').flatMap(({ turn, data: { name, reward } }) =>
       reward === null ? [] : { turn, tool: name, reward },
     ),
     weight_versions: min !== undefined && max !== undefined ? { min, max } : null,
-    turns: new Set([...replies, ...commands].map((entry) => entry.turn)).size,
+    turns: new Set([...replies, ...commands, ...entriesOf(entries, 'tool')].map((entry) => entry.turn)).size,
     usage: {
       commands: commands.length,
       prompt_tokens: tokens('prompt_tokens'),

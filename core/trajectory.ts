@@ -4,9 +4,15 @@ import { progressSchema, retrySchema, stopReasonSchema } from './result';
 /** A chat message. Unknown keys are kept, because a reply must go back to the endpoint exactly as it came. */
 export const messageSchema = z.looseObject({ role: z.string(), content: z.unknown().optional() });
 
+/** An external agent's command, by its number and a digest of the request. */
+const order = z.object({ n: z.int(), digest: z.string() });
+
 const commandRun = z.object({
   command: z.string(),
+  order: order.optional(),
   output: z.string(),
+  /** Set if it was asked for apart from the output. */
+  stderr: z.string().optional(),
   returncode: z.int(),
   timed_out: z.boolean(),
   out_of_memory: z.boolean(),
@@ -91,6 +97,7 @@ const end = z.object({
   cut_short: z.boolean().optional(),
   evidence: z.string().optional(),
   login_shell: z.boolean().optional(),
+  abandoned: z.string().optional(),
 });
 
 const entry = <T extends string, S extends z.ZodType>(type: T, data: S) =>
@@ -108,6 +115,8 @@ export const entrySchema = z.discriminatedUnion('type', [
   entry('request', request),
   entry('reply', reply),
   entry('exit', exit),
+  // It is about to run. Only a journal holds these.
+  entry('order', order.extend({ command: z.string() })),
   entry('command', commandRun),
   entry('tool', toolRun),
   entry('snapshot', snapshot),

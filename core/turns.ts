@@ -26,8 +26,10 @@ export function asLoop(entries: Entry[]): Entry[] {
   if (requests.length === 0) return entries;
   const byId = new Map(requests.map((request) => [request.data.id, request.data]));
   const firstAfter = new Map(requests.toReversed().map((request) => [request.data.after, request]));
+  // An external agent's commands are on record, and need not be read off its conversation.
+  const hasRuns = entries.some(({ type }) => type === 'command');
   const loop = entries.flatMap((entry): Entry[] => {
-    if (entry.type !== 'reply') return entry.type === 'snapshot' ? [entry] : [];
+    if (entry.type !== 'reply') return ['snapshot', 'command', 'tool'].includes(entry.type) ? [entry] : [];
     const { turn } = entry;
     const [asked, next] = [byId.get(entry.data.to ?? ''), firstAfter.get(turn)];
     const said = (data: Message[] = []): Entry[] =>
@@ -41,7 +43,12 @@ export function asLoop(entries: Entry[]): Entry[] {
         // Only the time of all of a turn's calls is known.
         return { type: 'tool', turn, elapsed_ms: index === 0 ? (next?.elapsed_ms ?? 0) : 0, data };
       });
-    return [...said(isShown ? [] : asked?.messages), entry, ...runs, ...said(next?.data.messages)];
+    return [
+      ...said(isShown ? [] : asked?.messages),
+      entry,
+      ...(hasRuns ? [] : runs),
+      ...said(next?.data.messages),
+    ];
   });
   return loop.sort((a, b) => a.turn - b.turn);
 }

@@ -63,7 +63,7 @@ function turnDetail(
     return {
       input: cut(is_command ? data.command : `${data.name} ${data.arguments}`),
       is_command,
-      output: cut(data.output),
+      output: cut(data.output + ((is_command && data.stderr) || '')),
       problem: is_command ? problemOf(data) : '',
       seconds: elapsed_ms / 1000,
     };

@@ -36,8 +36,8 @@ export function turnLines(recorded: Entry[], cut: Excerpt): string[] {
     if (entry.type === 'snapshot' && 'changed' in entry.data && entry.data.changed.length > 0)
       lines.push(...cut(entry.data.changed.join('\n'), '  changed: ', 6));
     if (entry.type === 'command') {
-      const { command, output, returncode } = entry.data;
-      lines.push(...cut(command, '  $ ', 30), ...cut(output, '    ', 10));
+      const { command, output, stderr = '', returncode } = entry.data;
+      lines.push(...cut(command, '  $ ', 30), ...cut(output + stderr, '    ', 10));
       if (returncode !== 0) lines.push(`    [${problemOf(entry.data)}]`);
     }
     if (entry.type === 'tool') {
@@ -82,7 +82,7 @@ function programLine({
   rewritten_replies,
 }: NonNullable<TrialResult['program']>): string {
   const facts = [
-    returncode === null ? 'stopped' : `exit ${returncode}`,
+    ...(returncode === null ? [] : [`exit ${returncode}`]),
     sequences === 1
       ? '1 sequence'
       : `${sequences} sequences, ${Math.round(100 * main_share)}% of the tokens in the main one`,
@@ -120,6 +120,7 @@ export function verdictLines(result: TrialResult, verifierOutput: string, cut: E
     ...(tests?.paths.length
       ? [`Changed tests${tests.dropped ? ', not graded' : ''}: ${pathsText(tests)}`]
       : []),
+    ...(result.abort_reason === undefined ? [] : [`Aborted: ${result.abort_reason}`]),
     ...(error ? [`Error (${error.kind}): ${error.message}`] : []),
     ...(credit ? creditLines(credit) : []),
     '',

@@ -13,8 +13,17 @@ export const storedRequestSchema = z.looseObject({
 });
 export type StoredRequest = z.output<typeof storedRequestSchema>;
 
-/** Requests name no keys, but `sampling` takes anything. */
+/** Requests name no keys, but `sampling` and `env` take anything. */
 const SECRET = /(key|secret|password|authorization|(?<!(eos|bos|pad|stop)_)token)$/i;
+
+const isName = (value: unknown): boolean => typeof value === 'string' && /^\$\{\w+\}$/.test(value);
+
+const withoutSecrets = (values: object): unknown =>
+  JSON.parse(
+    JSON.stringify(values, (key, value: unknown) =>
+      SECRET.test(key) && !isName(value) ? '[removed]' : value,
+    ),
+  );
 
 export function writeRequest(
   store: Store,
@@ -22,14 +31,13 @@ export function writeRequest(
   spec: TrialSpec,
   run: string | undefined,
 ): Promise<void> {
-  const sampling: unknown = JSON.parse(
-    JSON.stringify(spec.policy?.sampling ?? {}, (key, value: unknown) =>
-      SECRET.test(key) ? '[removed]' : value,
-    ),
-  );
   const stored: StoredRequest = {
     version: 1,
-    request: { ...spec, policy: spec.policy && { ...spec.policy, sampling } },
+    request: {
+      ...spec,
+      env: spec.env && withoutSecrets(spec.env),
+      policy: spec.policy && { ...spec.policy, sampling: withoutSecrets(spec.policy.sampling) },
+    },
     model: spec.policy?.model ?? null,
     run: run ?? null,
     trialflow_version: VERSION,

@@ -38,6 +38,9 @@ export const FILE = {
   group: 'group.json',
   run: 'run.json',
   request: 'request.json',
+  inputs: (sha256: string): string => `inputs-${sha256}.json`,
+  /** Where an external agent's host takes its commands. */
+  door: 'door.json',
   trajectory: 'trajectory.json',
   tokens: 'tokens.json',
   sequences: 'sequences.json',

@@ -7,12 +7,27 @@ import { FILE, readStored, type Store } from './store';
 // No trial's id starts like this.
 const PREFIX = '_task-';
 
-const useSchema = z.object({ version: z.literal(1) });
+const useSchema = z.object({
+  version: z.literal(1),
+  /** Under the digest of an uploaded tar: that of the task in it. */
+  holds: z.string().optional(),
+});
 
 /** Notes that the task is in use, which keeps retention from it. Returns whether the store has its archive. */
 export async function useTask(store: Store, sha256: string): Promise<boolean> {
   await store.put(PREFIX + sha256, FILE.taskUse, JSON.stringify({ version: 1 }));
   return store.has(PREFIX + sha256, FILE.taskArchive);
+}
+
+export const noteUpload = (store: Store, tarSha256: string, holds: string): Promise<void> =>
+  store.put(PREFIX + tarSha256, FILE.taskUse, JSON.stringify({ version: 1, holds }));
+
+/** The digest of a task that the store has, given that or the digest of its upload. It counts as a use. */
+export async function findTask(store: Store, digest: string): Promise<string | undefined> {
+  const note = await readStored(store, PREFIX + digest, FILE.taskUse, useSchema).catch(nullIfDamaged);
+  const sha256 = note?.holds ?? digest;
+  const isThere = (await store.has(PREFIX + sha256, FILE.taskArchive)) && (await useTask(store, sha256));
+  return isThere ? sha256 : undefined;
 }
 
 export const uploadTask = (store: Store, sha256: string, archive: string): Promise<void> =>

@@ -1,6 +1,23 @@
-import type { FastifyInstance } from 'fastify';
+import type { FastifyInstance, FastifyReply } from 'fastify';
 import type { Registry } from 'prom-client';
 import { InputError, messageOf } from '../core/errors';
+
+export class HttpError extends Error {
+  constructor(
+    readonly statusCode: number,
+    message: string,
+  ) {
+    super(message);
+  }
+}
+
+/** Aborts when the client hangs up. */
+export function hangUp(reply: FastifyReply): AbortSignal {
+  const controller = new AbortController();
+  if (reply.raw.destroyed || reply.raw.socket?.destroyed) controller.abort();
+  reply.raw.once('close', () => controller.abort());
+  return controller.signal;
+}
 
 export function metricsRoute(app: FastifyInstance, registry: Registry): void {
   app.get('/metrics', async (_request, reply) =>

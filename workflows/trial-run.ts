@@ -1,5 +1,6 @@
 import {
   CancellationScope,
+  CancelledFailure,
   isCancellation,
   proxyActivities,
   setCurrentDetails,
@@ -114,6 +115,10 @@ export class TrialRun {
     const end = await this.phase('agent', 'work', summary, (host, lease) =>
       host.runAgent(lease, this.limits, this.taskStep),
     );
+    if (end.abandoned !== undefined) {
+      this.findings.abort_reason = end.abandoned;
+      throw new CancelledFailure(end.abandoned);
+    }
     this.findings.end = end;
     if (!end.cut_short) return;
     // The work is still verified, but its verdict is not a reward.

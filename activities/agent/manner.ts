@@ -37,7 +37,7 @@ export class Manner {
   constructor(
     private readonly session: Session,
     private readonly instruction: string,
-    spec: TrialSpec,
+    private readonly spec: TrialSpec,
     private readonly config: AgentConfig | undefined,
   ) {
     this.limits = agentLimits(spec, config);
@@ -71,7 +71,10 @@ export class Manner {
 
   opening(): Message[] {
     return [
-      { role: 'system', content: this.templates?.opening('system') ?? systemPrompt(this.limits) },
+      {
+        role: 'system',
+        content: this.spec.system_prompt ?? this.templates?.opening('system') ?? systemPrompt(this.limits),
+      },
       { role: 'user', content: this.templates?.opening('instance') ?? this.instruction },
     ];
   }
@@ -107,7 +110,7 @@ export class Manner {
     return {
       timeoutMs,
       cwd: this.cwd,
-      env: { ...Object.fromEntries(forwarded), ...env },
+      env: { ...Object.fromEntries(forwarded), ...env, ...this.session.env },
       script: isOurShell ? command : through(interpreter, command),
       // A template does its own shortening.
       ...(templates.observation !== undefined && { maxOutputBytes: MAX_OUTPUT_BYTES }),

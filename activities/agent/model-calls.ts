@@ -1,4 +1,4 @@
-/** Serves a program's calls of the model through the session, so that its limits, pauses, blame and records apply. */
+/** Serves the model calls of a program or an external agent through the session, so that its limits, pauses, blame and records apply. */
 import { setTimeout as sleep } from 'node:timers/promises';
 import pLimit from 'p-limit';
 import { agentLimits } from '../../core/agent-config';
@@ -38,7 +38,7 @@ export class ModelCalls {
   answeredAt: number | undefined;
   /** For each call that this attempt has seen, whether trialflow or the endpoint has kept it waiting. */
   private readonly held = new Map<string, boolean>();
-  readonly underWay = new Map<string, Promise<unknown>>();
+  readonly underWay = new Map<string, Promise<Answer>>();
   private readonly conversations: Conversations;
   /** For whatever writes to the journal. */
   readonly inOrder = pLimit(1);
@@ -50,7 +50,7 @@ export class ModelCalls {
     private readonly session: Session,
     private readonly policy: Policy,
     private readonly spec: TrialSpec,
-    private readonly clock: ProgramClock,
+    private readonly clock: Pick<ProgramClock, 'during'>,
     private readonly signal: AbortSignal,
   ) {
     this.conversations = new Conversations(session.entries, session.context.commandId('calls').slice(0, 8));
@@ -84,7 +84,7 @@ export class ModelCalls {
   }
 
   /** Throws what ends the agent's loop. The program hears only of what is wrong with its own request. */
-  answer(call: Call): Promise<Answer> {
+  answer(call: Omit<Call, 'type' | 'bytes'>): Promise<Answer> {
     const answer = this.route(call).finally(() => {
       this.underWay.delete(call.id);
       this.answeredAt = Date.now();
@@ -93,7 +93,7 @@ export class ModelCalls {
     return answer;
   }
 
-  private async route({ id, path, headers, body, waited_ms }: Call): Promise<Answer> {
+  private async route({ id, path, headers, body, waited_ms }: Omit<Call, 'type' | 'bytes'>): Promise<Answer> {
     const model = this.spec.policy?.model ?? 'policy';
     const dialect = DIALECTS.get(path);
     if (path === '/models') return json(200, { object: 'list', data: [{ id: model, object: 'model' }] });
@@ -114,7 +114,7 @@ export class ModelCalls {
 
     let asked: Asked | undefined, placed: Request;
     try {
-      asked = dialect.read(parseJson(body.toString(), 'The request'));
+      asked = dialect.read(parseJson(this.session.hide(body.toString()), 'The request'));
       placed = this.conversations.place(id, asked, headers);
     } catch (error) {
       if (error instanceof RangeError) return refuse({ message: 'The request is nested too deeply.' });
@@ -182,7 +182,7 @@ export class ModelCalls {
 
   private async takeTurn(request: Request, mayHaveBeenSent: boolean): Promise<Node | Problem> {
     const { session } = this;
-    const charge = this.clock.meter();
+    const charge = session.meter();
     const outcome = await this.sample(request, mayHaveBeenSent);
     if (!('reply' in outcome)) {
       this.ending = 'overflow' in outcome ? 'context_overflow' : this.ending;

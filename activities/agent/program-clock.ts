@@ -29,12 +29,6 @@ export class ProgramClock {
     }
   }
 
-  /** Gives what to charge for a generation that begins now. Time that overlapping calls share is charged once. */
-  meter(): (generationMs: number) => number {
-    const before = this.session.elapsedMs;
-    return (generationMs) => Math.max(before + generationMs - this.session.elapsedMs, 0);
-  }
-
   /** Charges time that passed while no worker was there. */
   add(ms: number): void {
     this.pause();

@@ -51,6 +51,7 @@ async function prepare(
     TRIALFLOW_MODEL: spec.policy?.model ?? 'policy',
     TRIALFLOW_CONTEXT_LENGTH: String(spec.policy?.context_length ?? ASSUMED_CONTEXT),
     TRIALFLOW_INSTRUCTION_FILE: `${folder}/instruction.md`,
+    ...(spec.system_prompt !== undefined && { TRIALFLOW_SYSTEM_PROMPT_FILE: `${folder}/system.md` }),
     TRIALFLOW_AGENT_HOME: `${folder}/home`,
     ...(program.dir !== undefined && { TRIALFLOW_AGENT_DIR: program.dir }),
   };
@@ -61,6 +62,9 @@ async function prepare(
     ]);
   const files: [string, string][] = [
     [`${folder}/instruction.md`, instruction],
+    ...(spec.system_prompt === undefined
+      ? []
+      : [[`${folder}/system.md`, spec.system_prompt] as [string, string]]),
     ...filled(program.files).map(([path, text]): [string, string] => [`${folder}/home/${path}`, text]),
   ];
   const writes = files.map(
@@ -68,7 +72,7 @@ async function prepare(
   );
   const script = [sh`mkdir -p -- ${folder}/home`, ...writes].join(' &&\n');
   await insist(sandbox, context, "write the program's files", script, { user });
-  return { ...session.environment, ...ours, ...Object.fromEntries(filled(program.env)) };
+  return { ...session.loginEnv, ...session.env, ...ours, ...Object.fromEntries(filled(program.env)) };
 }
 
 function launch(
@@ -90,7 +94,11 @@ async function recordExit(
   returncode: number | null,
 ): Promise<void> {
   if (!session.catchUp().some(({ type }) => type === 'exit'))
-    await session.record('exit', session.turn, { release: program.release, returncode, log });
+    await session.record('exit', session.turn, {
+      release: program.release,
+      returncode,
+      log: session.hide(log),
+    });
 }
 
 /** The policy is not to blame, and what the program printed says who is. */

@@ -21,13 +21,13 @@ export function systemPrompt(agent: AgentLimits): string {
   ].join('\n');
 }
 
-export function toolOpeningMessages(instruction: string): Message[] {
+export function toolOpeningMessages(instruction: string, systemPrompt?: string): Message[] {
   const system = [
     'You work alone on a task, using the tools that you are given. Nobody will answer questions.',
     'When the task is done, reply without a tool call. That ends your work, and it is then graded.',
   ];
   return [
-    { role: 'system', content: system.join('\n') },
+    { role: 'system', content: systemPrompt ?? system.join('\n') },
     { role: 'user', content: instruction },
   ];
 }

@@ -45,9 +45,11 @@ export class Stop extends Error {
 /** The trial's deadline, not the agent's own limit, ended the loop. */
 export class Cutoff extends Error {}
 
-export interface CommandOptions extends Pick<Command, 'timeoutMs' | 'env' | 'cwd' | 'maxOutputBytes'> {
+export interface CommandOptions extends Omit<Command, 'id' | 'script' | 'signal'> {
   /** What the shell runs, where that is not the command itself. */
   script?: string;
+  /** Whether a missing `cwd` only fails the command. */
+  mayLackCwd?: boolean;
 }
 
 export interface SessionParts {
@@ -60,14 +62,19 @@ export interface SessionParts {
   pauses: Pauses;
   limits: Deadlines;
   user: string | undefined;
+  /** The request's variables, and what keeps its secrets out of a text. */
+  env: Record<string, string>;
+  hide: (text: string) => string;
+  /** Whether the policy is out of sight, so that its commands are its turns. */
+  actsByCommand: boolean;
 }
 
 /** Everything that an agent can do. Each action happens once, however often the loop is resumed, and is charged to the agent's clock. */
 export class Session {
   /** Turns are counted through all of a task's steps. */
   turn: number;
-  /** Under each command's own variables. */
-  environment: Record<string, string> | null = null;
+  /** What a login shell adds for the agent's user. */
+  loginEnv: Record<string, string> | null = null;
   private snapshotsMs = 0;
   private unrecordedMs = 0;
 
@@ -82,7 +89,8 @@ export class Session {
 
   /** Whether the policy has replied, in this attempt or an earlier one. */
   get hasActed(): boolean {
-    return this.turn > 0 || this.parts.journal.has('reply');
+    const { journal, actsByCommand } = this.parts;
+    return this.turn > 0 || journal.has('reply') || (actsByCommand && journal.has('order'));
   }
 
   get context(): Attempt {
@@ -91,6 +99,14 @@ export class Session {
 
   get user(): string | undefined {
     return this.parts.user;
+  }
+
+  get env(): Record<string, string> {
+    return this.parts.env;
+  }
+
+  get hide(): (text: string) => string {
+    return this.parts.hide;
   }
 
   /** When the trial's deadline ends the agent, whatever its own clock says. */
@@ -193,17 +209,24 @@ export class Session {
     return answer;
   }
 
-  /** For a program, which outlives its worker and is not replayed. Gives what this step of the task has recorded so far. */
+  /** For an agent that outlives its worker and is not replayed. Gives what this step of the task has recorded so far. */
   catchUp(): Entry[] {
-    const { journal } = this.parts;
+    const { journal, actsByCommand } = this.parts;
     journal.catchUp();
-    this.turn = (entriesOf(journal.entries, 'reply').at(-1)?.turn ?? -1) + 1;
+    const turns = actsByCommand ? ['command', 'tool'] : ['reply'];
+    this.turn = (journal.entries.findLast(({ type }) => turns.includes(type))?.turn ?? -1) + 1;
     return journal.entries.slice(journal.earlier.length);
   }
 
   /** Charges a program's own time. It is journalled with its next request, or its exit. */
   spend(ms: number): void {
     this.unrecordedMs += ms;
+  }
+
+  /** Gives what to charge for an action that begins now. Time that overlapping actions share is charged once. */
+  meter(): (tookMs: number) => number {
+    const before = this.elapsedMs;
+    return (tookMs) => Math.max(before + tookMs - this.elapsedMs, 0);
   }
 
   /** After `catchUp`. Without `elapsedMs`, the entry takes the time that was spent. */
@@ -222,36 +245,47 @@ export class Session {
 
   /** `label` tells the commands of one turn apart. */
   run(label: string, command: string, options: CommandOptions): Promise<CommandRun> {
-    const { context, journal } = this.parts;
-    return journal.next('command', this.turn, async () => {
-      context.report({ turn: this.turn, doing: 'command', command });
-      const timeoutMs = this.allowedMs(options.timeoutMs);
-      const clock = new WorkClock(this.sandbox.isStalled);
-      const { durationMs, run } = await this.exec(label, command, {
-        maxOutputBytes: OBSERVATION_BYTES,
-        ...options,
-        timeoutMs,
-      }).finally(() => clock.stop());
-      return { data: run, elapsedMs: clock.orLonger(durationMs) };
-    });
+    const { journal } = this.parts;
+    return journal.next('command', this.turn, () =>
+      this.perform(`${this.turn}/${label}`, command, options, journal.isResuming),
+    );
   }
 
-  /** The turn's tool call number `index`. `prepare` gives the call, and its own time is not charged to the agent. */
+  /** One command, once for each `label`. The caller must record it. */
+  async perform(
+    label: string,
+    command: string,
+    options: CommandOptions,
+    mayHaveBegun: boolean,
+  ): Promise<{ data: CommandRun; elapsedMs: number }> {
+    this.context.report({ turn: this.turn, doing: 'command', command });
+    const timeoutMs = this.allowedMs(options.timeoutMs, mayHaveBegun);
+    const clock = new WorkClock(this.sandbox.isStalled);
+    const { durationMs, run } = await this.exec(label, command, {
+      maxOutputBytes: OBSERVATION_BYTES,
+      ...options,
+      timeoutMs,
+    }).finally(() => clock.stop());
+    return { data: run, elapsedMs: clock.orLonger(durationMs) };
+  }
+
+  /** The turn's tool call number `index`. `prepare` gives the call, and its own time is not charged to the agent. Nor is a service's. */
   call(
     index: number,
     summary: string,
-    limitMs: number,
+    { limitMs, isService }: { limitMs: number; isService: boolean },
     prepare: (signal: AbortSignal) => Promise<(site: CallSite) => Promise<EntryData['tool']>>,
   ): Promise<EntryData['tool']> {
     const { context, journal } = this.parts;
     return journal.next('tool', this.turn, async () => {
       context.report({ turn: this.turn, doing: 'command', command: summary });
       const call = await prepare(context.signal);
-      const timeoutMs = this.allowedMs(limitMs);
+      const allowedMs = this.allowedMs(limitMs, journal.isResuming);
+      const timeoutMs = isService ? Math.min(limitMs, this.cutoffAt - Date.now()) : allowedMs;
       let longestMs = 0;
       const exec: CallSite['exec'] = async (label, script, options) => {
         context.assertCurrent();
-        const { durationMs, run } = await this.exec(`${index}/${label}`, script, options);
+        const { durationMs, run } = await this.exec(`${this.turn}/${index}/${label}`, script, options);
         longestMs = Math.max(longestMs, durationMs);
         return run;
       };
@@ -263,7 +297,7 @@ export class Session {
         isStalled: this.sandbox.isStalled,
         exec,
       }).finally(() => clock.stop());
-      return { data, elapsedMs: clock.orLonger(longestMs) };
+      return { data, elapsedMs: isService ? longestMs : clock.orLonger(longestMs) };
     });
   }
 
@@ -289,10 +323,9 @@ export class Session {
     return left;
   }
 
-  private allowedMs(limitMs: number): number {
+  private allowedMs(limitMs: number, mayHaveBegun: boolean): number {
     // An earlier attempt may have started the action, and then its outcome counts even if time has run out since.
-    const { isResuming } = this.parts.journal;
-    return Math.min(limitMs, isResuming ? Math.max(this.rawTimeLeftMs(), 1) : this.timeLeftMs());
+    return Math.min(limitMs, mayHaveBegun ? Math.max(this.rawTimeLeftMs(), 1) : this.timeLeftMs());
   }
 
   private async exec(
@@ -300,19 +333,28 @@ export class Session {
     command: string,
     options: CommandOptions,
   ): Promise<{ run: CommandRun; durationMs: number }> {
-    const { context, sandbox, user } = this.parts;
-    const { output, returncode, timedOut, outOfMemory, durationMs, lacksCwd } = await sandbox.run({
+    const { context, sandbox, env, hide } = this.parts;
+    const user = options.user ?? this.user;
+    const { output, stderr, returncode, timedOut, outOfMemory, durationMs, lacksCwd } = await sandbox.run({
       ...options,
-      id: context.commandId(`${this.turn}/${label}`),
+      id: context.commandId(label),
       script: options.script ?? command,
-      env: { ...this.environment, ...options.env },
+      env: { ...(user === this.user && this.loginEnv), ...env, ...options.env },
       user,
       signal: context.signal,
     });
     // No later command could start either, not even the one that submits.
-    if (lacksCwd) throw new SandboxBrokenError('its working directory is gone, or closed to the agent', true);
+    if (lacksCwd && !options.mayLackCwd)
+      throw new SandboxBrokenError('its working directory is gone, or closed to the agent', true);
     return {
-      run: { command, output, returncode, timed_out: timedOut, out_of_memory: outOfMemory },
+      run: {
+        command,
+        output: hide(output),
+        ...(stderr !== undefined && { stderr: hide(stderr) }),
+        returncode,
+        timed_out: timedOut,
+        out_of_memory: outOfMemory,
+      },
       durationMs,
     };
   }

@@ -5,12 +5,12 @@ import { clip } from '../../core/errors';
 import type { Pool } from '../../core/pool';
 import type { TrialSpec } from '../../core/request';
 import type { StopReason } from '../../core/result';
-import type { Message, Reply } from '../../core/trajectory';
+import { messagesOf, type Message, type Reply } from '../../core/trajectory';
 import type { Policy } from '../policy/policy';
 import type { Task } from '../task/task';
 import { invoke } from '../tools/invoke';
 import { TaskServers } from '../tools/task-servers';
-import { BadArguments, type Arguments } from '../tools/tool';
+import { BadArguments, type Arguments, type Situation } from '../tools/tool';
 import { openTool, toolsetOf, type PinnedTool } from '../tools/toolset';
 import { callsIn, CUT_OFF, type ToolCall } from './actions';
 import { briefing } from './briefing';
@@ -45,12 +45,13 @@ class ToolLoop {
     private readonly spec: TrialSpec,
     private readonly toolset: PinnedTool[],
     private readonly servers: TaskServers,
+    private readonly task: Task,
   ) {}
 
-  async run(instruction: string): Promise<StopReason> {
+  async run(): Promise<StopReason> {
     let state: State = { name: 'pending' };
     while (state.name !== 'terminated') {
-      if (state.name === 'pending') state = await this.open(instruction);
+      if (state.name === 'pending') state = await this.open(briefing(this.task, 'tool'));
       else if (state.name === 'generating') state = await this.generate();
       else state = await this.process(state.steps);
     }
@@ -59,7 +60,7 @@ class ToolLoop {
   }
 
   private async open(instruction: string): Promise<State> {
-    await this.session.open(toolOpeningMessages(instruction));
+    await this.session.open(toolOpeningMessages(instruction, this.spec.system_prompt));
     // A task's earlier steps may have used them up.
     if (this.session.turn >= agentLimits(this.spec).max_turns)
       return { name: 'terminated', reason: 'max_turns' };
@@ -139,17 +140,17 @@ class ToolLoop {
   private async call(index: number, pinned: PinnedTool, args: Arguments): Promise<string> {
     const { max_tool_response_length, tool_response_truncate_side } = this.spec.agent;
     const { name, entry } = pinned;
-    const timeoutMs = 1000 * (entry.timeout_sec ?? agentLimits(this.spec).command_timeout_sec);
+    const limitMs = 1000 * (entry.timeout_sec ?? agentLimits(this.spec).command_timeout_sec);
     const { output } = await this.session.call(
       index,
       `${name} ${JSON.stringify(args)}`,
-      timeoutMs,
+      { limitMs, isService: 'service' in entry && entry.service === true },
       async (signal) => {
         const tool = await openTool(pinned, this.servers, signal);
         const asked = { name, arguments: JSON.stringify(args) };
         return async (site) => {
           try {
-            const { text, reward = null } = await invoke(name, tool, args, site);
+            const { text, reward = null } = await invoke(name, tool, args, site, () => this.situation());
             // Through UTF-8, because an endpoint refuses half a surrogate pair.
             const kept = Buffer.from(truncate(text, max_tool_response_length, tool_response_truncate_side));
             return { ...asked, output: kept.toString(), reward };
@@ -161,6 +162,13 @@ class ToolLoop {
       },
     );
     return output;
+  }
+
+  /** A copy, so that no tool can change what the policy is shown. */
+  private situation(): Situation {
+    const { task: name, labels, metadata = {} } = this.spec;
+    const task = { name, instruction: this.task.instruction };
+    return structuredClone({ messages: messagesOf(this.session.entries), task, labels, metadata });
   }
 
   private async snapshot(): Promise<void> {
@@ -179,7 +187,7 @@ export async function toolAgent(
   const servers = new TaskServers(sandbox, task, pool.allow_env, context.markers);
   try {
     const toolset = await toolsetOf(spec, pool, servers, context);
-    return await new ToolLoop(session, policy, spec, toolset, servers).run(briefing(task, 'tool'));
+    return await new ToolLoop(session, policy, spec, toolset, servers, task).run();
   } finally {
     await servers.close();
   }

@@ -9,13 +9,14 @@ import type { Program } from '../../core/program';
 import type { Pool } from '../../core/pool';
 import type { Origin, PinnedTask, TrialSpec } from '../../core/request';
 import type { StepPlan } from '../../core/task-steps';
+import { withInputs } from '../../store/inputs';
+import type { Store } from '../../store/store';
 import { nodeDir } from '../programs/node';
 import type { Shelf } from '../programs/shelf';
 import { assertRunnable } from '../sandbox/runnable';
 import type { SandboxProvider } from '../sandbox/sandbox';
 import type { Leases } from '../state/leases';
 import { inTermsOfSource, type TaskCache } from '../task/cache';
-import { taskDirIn } from '../task/find';
 import type { TaskPins } from '../task/pin';
 import { loadTask, type Task } from '../task/task';
 import { checkSelection } from '../tools/registry';
@@ -44,6 +45,7 @@ export interface Admitter {
   /** Tells this Temporal server and namespace from others that the data directory has been used with. */
   temporal: string;
   tasksDir: string | undefined;
+  store: Store;
   pins: TaskPins;
   taskCache: TaskCache;
   leases: Leases;
@@ -60,11 +62,11 @@ async function runnableTask(
 ): Promise<{ task: Task; pinned: PinnedTask; program: Program | undefined }> {
   let [pinned, copy] = [origin.pinned, ''];
   try {
-    pinned ??= await host.pins.pin(
-      (pool.batch ? origin.task_dir : undefined) ?? taskDirIn(host.tasksDir, spec.task),
-    );
+    pinned ??= await (pool.batch && origin.task_dir !== undefined
+      ? host.pins.pin(origin.task_dir)
+      : host.pins.find(host.tasksDir, spec.task));
     const task = loadTask((copy = await host.taskCache.fetch(pinned.sha256)));
-    assertRunnable(task, spec, {
+    assertRunnable(task, await withInputs(host.store, spec, origin.inputs), {
       sandbox: pool.sandbox,
       provider: host.provider(pool.sandbox),
       allowEnv: pool.allow_env,
@@ -114,6 +116,7 @@ export async function acquireSlot(
     attempt,
     temporal: host.temporal,
     spec,
+    inputs: admission.origin.inputs,
     task_dir: task.dir,
     pinned,
     timeouts,

@@ -3,6 +3,7 @@ import type { ServerTimeouts } from '../../core/deadlines';
 import { InputError } from '../../core/errors';
 import { requestDigest } from '../../core/identity';
 import type { Origin, PinnedTask, TrialSpec } from '../../core/request';
+import { withInputs } from '../../store/inputs';
 import { writeRequest } from '../../store/requests';
 import { FILE, wasCancelledEarly, type Store } from '../../store/store';
 import type { TaskPins } from '../task/pin';
@@ -61,11 +62,12 @@ export async function checkRequest<Spec extends TrialSpec>(
     if (await store.has(id, FILE.result))
       throw new InputError(`The id "${id}" belongs to an earlier trial. Use a new id.`);
     const pinning = await pin(checker, spec.task, origin);
-    await writeRequest(store, id, spec, origin.run);
+    const whole = await withInputs(store, spec, origin.inputs);
+    await writeRequest(store, id, whole, origin.run);
     return {
       spec,
       timeouts,
-      request_sha256: requestDigest(spec),
+      request_sha256: requestDigest(whole),
       cancelled: await wasCancelledEarly(store, id),
       ...pinning,
     };

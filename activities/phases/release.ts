@@ -62,7 +62,7 @@ export function trajectoryIn(lease: Lease): Trajectory {
     version: 1,
     agent: { name: agent.name, model: policy?.model },
     tools: lease.markers.offeredTools(),
-    entries: lease.readJournal(),
+    entries: lease.readJournal().filter(({ type }) => type !== 'order'),
     retries: lease.outcomes.retries(),
   };
 }

@@ -4,11 +4,14 @@ import type { AgentEnd } from '../../core/outcome';
 import { hasPolicy } from '../../core/request';
 import type { StopReason } from '../../core/result';
 import { entriesOf } from '../../core/trajectory';
+import { writeDoor, type Door } from '../../store/doors';
+import { withInputs } from '../../store/inputs';
 import type { Pauses } from '../../store/pauses';
 import type { Store } from '../../store/store';
 import { readWork } from '../../store/work';
 import { bashAgent } from '../agent/bash';
 import { briefing } from '../agent/briefing';
+import { Abandoned, ExternalLoop, type Doorway } from '../agent/external';
 import { oracleAgent } from '../agent/oracle';
 import { programAgent, stopProgram, type ProgramTrial } from '../agent/program';
 import { Cutoff, Session, Stop } from '../agent/session';
@@ -21,6 +24,7 @@ import type { TokenizerPlaces } from '../policy/tokens/load';
 import { asMounted } from '../programs/mounts';
 import { enterNetwork } from '../sandbox/housekeeping/network';
 import { SandboxBrokenError } from '../sandbox/sandbox';
+import { requestEnv } from '../task/host-env';
 import type { Task } from '../task/task';
 import { applyWork } from '../workspace/patches';
 import { carriesRest, listStart } from '../workspace/rest';
@@ -34,16 +38,25 @@ import { MAIN, mainSandbox, taskIn } from './sandboxes';
 export interface AgentServices {
   pauses: Pauses;
   tokenizers: TokenizerPlaces;
+  doorway: Doorway;
 }
 
 const programTrial = (session: Session, { spec, program, pool }: PhaseContext): ProgramTrial | undefined =>
   program && { session, spec, program: asMounted(program, pool.sandbox) };
 
+const stepsOf = ({ plan }: Task): number => plan?.steps.length ?? 1;
+
+const noteDoor = (
+  { store, trialId, taskStep: step, attempt }: PhaseContext,
+  task: Task,
+  state: Pick<Door, 'open' | 'ending'>,
+): Promise<void> => writeDoor(store, trialId, { step, steps: stepsOf(task), attempt, ...state });
+
 async function play(
   session: Session,
   task: Task,
   context: PhaseContext,
-  tokenizers: TokenizerPlaces,
+  { tokenizers, doorway }: AgentServices,
 ): Promise<StopReason> {
   const { spec, pool, store } = context;
   const policy = (): Promise<Policy> =>
@@ -55,6 +68,13 @@ async function play(
       return 'submitted';
     case 'oracle':
       return oracleAgent(session, task, spec, pool.allow_env);
+    case 'external': {
+      const briefed = { instruction: briefing(task, 'external'), steps: stepsOf(task) };
+      const loop = new ExternalLoop(session, spec, spec.policy && (await policy()), briefed);
+      return loop.serve(async () =>
+        noteDoor(context, task, { open: await doorway.open(loop, context.signal) }),
+      );
+    }
     case 'bash':
       return bashAgent(session, await policy(), briefing(task, 'bash'), spec, pool.agent_config);
     default:
@@ -65,6 +85,7 @@ async function play(
 /** The endings that are the agent's own. Anything else is a fault, and is thrown on. */
 async function endingFor(error: unknown, session: Session, task: Task): Promise<AgentEnd> {
   if (error instanceof Stop) return { stop_reason: error.reason, evidence: error.evidence };
+  if (error instanceof Abandoned) return { stop_reason: 'agent_timeout', abandoned: error.message };
   if (error instanceof Cutoff) return { stop_reason: 'agent_timeout', cut_short: true };
   if (!(error instanceof SandboxBrokenError)) throw error;
   const evidence = await chargeToPolicy(session.sandbox, task, error, session.hasActed);
@@ -93,9 +114,24 @@ async function restoreWork(
 export async function runAgent(
   phase: PhaseContext,
   limits: Deadlines,
-  { pauses, tokenizers }: AgentServices,
+  services: AgentServices,
 ): Promise<AgentEnd> {
-  const task = taskIn(phase, MAIN);
+  const spec = await withInputs(phase.store, phase.spec, phase.inputs);
+  const own = taskIn(phase, MAIN);
+  const task = { ...own, instruction: spec.instruction ?? own.instruction };
+  const end = await playOnce({ ...phase, spec }, task, limits, services);
+  // After the journal has the ending, so that a submit which was answered cannot be lost.
+  if (spec.agent.name === 'external')
+    await noteDoor(phase, task, { ending: end.abandoned ?? end.stop_reason });
+  return end;
+}
+
+async function playOnce(
+  phase: PhaseContext,
+  task: Task,
+  limits: Deadlines,
+  services: AgentServices,
+): Promise<AgentEnd> {
   const journal = await phase.openJournal();
   const watch = new AbortController();
   try {
@@ -109,9 +145,11 @@ export async function runAgent(
       sandbox,
       limits,
       workspace,
-      pauses,
+      pauses: services.pauses,
       labels: phase.spec.labels,
       user: task.agent.user,
+      ...requestEnv(phase.spec.env, phase.pool.allow_env),
+      actsByCommand: phase.spec.agent.name === 'external' && !phase.spec.policy,
     });
     // After the journal has the ending, or a retry would take the kill for the policy's doing.
     const settle = async (end: AgentEnd): Promise<AgentEnd> => {
@@ -124,7 +162,7 @@ export async function runAgent(
     const { name } = context.spec.agent;
     // Before the first snapshot, so that what a profile writes is not the policy's work. The oracle's shell is Harbor's.
     try {
-      session.environment = await openShell(
+      session.loginEnv = await openShell(
         sandbox,
         context,
         task.agent.user,
@@ -133,7 +171,7 @@ export async function runAgent(
     } catch (error) {
       return await journal.finish(session.turn, await endingFor(error, session, task));
     }
-    const shell = hasPolicy(name) ? { login_shell: session.environment !== null } : {};
+    const shell = hasPolicy(name) ? { login_shell: session.loginEnv !== null } : {};
     if (context.taskStep === 0) await session.snapshot(-1);
     if (carriesRest(context.spec)) await listStart(workspace.scripts);
     const start = entriesOf(journal.entries, 'snapshot')[0]?.data;
@@ -148,7 +186,7 @@ export async function runAgent(
     watchSandbox(sandbox, task.environment.storageMb, overhead, watch.signal).catch((error: unknown) =>
       watch.abort(error),
     );
-    const end = await play(session, task, context, tokenizers).then(
+    const end = await play(session, task, context, services).then(
       (stop_reason): AgentEnd => ({ stop_reason }),
       (error: unknown) => endingFor(watch.signal.aborted ? watch.signal.reason : error, session, task),
     );

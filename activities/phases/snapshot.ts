@@ -123,7 +123,7 @@ class Exporter {
     const { context, base } = this;
     const entries = context.readJournal();
     // Late writes, and those of a turn that was cut off before its snapshot, go to the last turn.
-    const step = entriesOf(entries, 'reply').at(-1)?.turn ?? 0;
+    const step = entries.findLast(({ type }) => ['reply', 'command', 'tool'].includes(type))?.turn ?? 0;
     const earlier: Snapshot[] = [];
     for (const { turn, data } of entriesOf(entries, 'snapshot')) {
       if ('unavailable' in data)

@@ -11,7 +11,7 @@ PIECE_BYTES=262144 # runner.ts counts dropped output with the same figure
 start_sink() {
   local alive=/proc/self/fd/6
   [[ -e $alive ]] || alive=/dev/null
-  { exec 8> >(run_sink >/dev/null 2>&1 6<&- 9<&-); } 5>"$alive"
+  { exec 8> >(run_sink >/dev/null 2>&1 6<&- 7>&- 9<&-); } 5>"$alive"
   sink=$!
 }
 

@@ -5,7 +5,7 @@ import type { TrialSpec } from '../../core/request';
 import { MAIN_SERVICE } from '../task/config';
 import { missingFeatures } from '../task/features';
 import { guarded } from '../task/guards';
-import { resolveEnv, resolveWithin } from '../task/host-env';
+import { requestEnv, resolveEnv, resolveWithin } from '../task/host-env';
 import { checkScript } from '../task/read';
 import { asVerifierTask, loadTaskSteps, type Task } from '../task/task';
 import type { SandboxProvider } from './sandbox';
@@ -16,9 +16,18 @@ export interface Venue {
   allowEnv: string[];
 }
 
-interface Wanted extends Pick<TrialSpec, 'guards' | 'regrade_of'> {
+interface Wanted extends Pick<TrialSpec, 'guards' | 'regrade_of' | 'instruction' | 'env'> {
   agent: { name: string };
   verify?: TrialSpec['verify'];
+}
+
+function failureOf(check: () => unknown): string[] {
+  try {
+    check();
+    return [];
+  } catch (error) {
+    return [messageOf(error)];
+  }
 }
 
 /** Why this host cannot run a task as a request wants. Empty if it can. */
@@ -40,7 +49,12 @@ export function obstacles(task: Task, wanted: Wanted, venue: Venue): string[] {
     ];
   if (steps.length > 1 && guards.prune_git_future)
     return ["A later step's setup may add to git's future or need it, so this task's cannot be pruned."];
+  if (steps.length > 1 && wanted.instruction !== undefined)
+    return [
+      'One "instruction" cannot stand for the several steps of this task. Upload an edited task instead.',
+    ];
   return [
+    ...failureOf(() => requestEnv(wanted.env, venue.allowEnv)),
     ...new Set(steps.flatMap((step) => stepObstacles(guarded(step, guards), wanted.agent.name, venue))),
   ];
 }
@@ -61,13 +75,7 @@ function stepObstacles(task: Task, agent: string, { sandbox, provider, allowEnv 
       `The task names the service "${sidecar.service}", but has no environment/docker-compose.yaml.`,
     );
 
-  const attempt = (check: () => unknown): void => {
-    try {
-      check();
-    } catch (error) {
-      found.push(messageOf(error));
-    }
-  };
+  const attempt = (check: () => unknown): void => void found.push(...failureOf(check));
   for (const env of [...sandboxes.map((each) => each.environment.env), task.verifier.env])
     attempt(() => resolveEnv(env, allowEnv));
   for (const server of agent === 'tool' ? task.environment.mcpServers : [])

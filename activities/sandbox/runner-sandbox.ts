@@ -115,11 +115,16 @@ export class RunnerSandbox implements Sandbox {
       await this.write(user, path, script);
       script = Buffer.from(sh`eval "$(<${path})"`);
     }
+    if (command.stdin?.length) {
+      const path = `${this.paths.state}/${randomUUID()}`;
+      await this.write(user, path, Buffer.from(command.stdin));
+      script = Buffer.concat([Buffer.from(sh`exec <${path}; command -p rm -f -- ${path}; `), script]);
+    }
     const env = Object.entries(command.env ?? {}).map(([name, value]) => `${name}=${value}`);
     const { details, body } = await this.request(
       user,
       [
-        'run',
+        command.separateStderr ? 'run_apart' : 'run',
         id,
         commandMark(this.paths.state, id),
         String(Math.ceil(timeoutMs / 10)),
@@ -142,8 +147,14 @@ export class RunnerSandbox implements Sandbox {
     }
     this.workedAt = startedAt;
     const maxBytes = Math.min(command.maxOutputBytes ?? MAX_OUTPUT_BYTES, MAX_OUTPUT_BYTES);
+    const capped = (bytes: Buffer, piece = 'b'): ReturnType<typeof capOutput> =>
+      capOutput(bytes, (pieceNumber(piece) - 1) * PIECE_BYTES, maxBytes);
+    const errors = command.separateStderr
+      ? await this.request(user, ['errors', id], { maxReplyBytes: 4 * PIECE_BYTES, signal })
+      : undefined;
     return {
-      ...capOutput(body, (pieceNumber(secondPiece) - 1) * PIECE_BYTES, maxBytes),
+      ...capped(body, secondPiece),
+      ...(errors && { stderr: capped(errors.body, errors.details[0]).output }),
       returncode: timedOut === '1' ? -1 : Number(code),
       timedOut: timedOut === '1',
       outOfMemory: outOfMemory === '1',
@@ -168,16 +179,20 @@ export class RunnerSandbox implements Sandbox {
     await this.backend.setNetwork(network);
   }
 
-  async readFile(path: string, maxBytes: number): Promise<Buffer | null> {
-    const { status, body } = await this.request(this.admin, ['read', path, String(maxBytes)], {
+  async readFile(
+    path: string,
+    maxBytes: number,
+    { user, piece }: { user?: string; piece: number } = { user: this.admin, piece: 0 },
+  ): Promise<Buffer | null> {
+    const { status, body } = await this.request(user, ['read', path, String(maxBytes), String(piece)], {
       maxReplyBytes: maxBytes,
       timeoutMs: transferMs(maxBytes),
     });
     return status === 'done' ? body : null;
   }
 
-  writeFile(path: string, bytes: Buffer): Promise<void> {
-    return this.write(this.admin, path, bytes);
+  writeFile(path: string, bytes: Buffer, { user }: { user?: string } = { user: this.admin }): Promise<void> {
+    return this.write(user, path, bytes);
   }
 
   async upload(hostDir: string, path: string): Promise<void> {

@@ -5,6 +5,7 @@
 # since bash reads up to a delimiter one byte at a time. A reply is any bytes, then a line
 # "<boundary> <status> <details>". A command is recorded under its id in $state:
 #   ID.owner   the runner that started it      ID.out.*   its output, in pieces      ID.done   its outcome
+# Standard error that is kept apart has pieces of its own, as if of a command ID.err.
 # The file `ready` holds the version of these records. An empty one is version 1.
 # The runner outlives its connection until the command is recorded, so another runner can hand over the outcome.
 
@@ -55,7 +56,10 @@ note_standstill() {
 watch_command() {
   local pieces spared
   trap 'note_standstill; exit 0' USR1
-  while nap 0.05 && note_standstill && ((now - started - stood < limit)) && is_running "$$"; do prune; done
+  while nap 0.05 && note_standstill && ((now - started - stood < limit)) && is_running "$$"; do
+    prune
+    ((!apart)) || step=$step.err prune
+  done
   trap '' USR1
   kill_tree "TRIALFLOW_COMMAND=$mark" "$pid"
   # What became root through su or sudo is left to `op_reap`, and the runner must not wait for it.
@@ -79,7 +83,7 @@ become_command() {
   # With these, bash may print something as it starts. That is no part of the command's output.
   if [[ ${BASH_ENV-}${LD_PRELOAD-} || ($LC_ALL && $LC_ALL != C) || -s /etc/ld.so.preload ]]; then
     export TRIALFLOW_SCRIPT=$2
-    exec -a bash "$BASH" -c 'set +xv; exec >&88 2>&88 88>&-; export -n TRIALFLOW_SCRIPT; eval -- "$TRIALFLOW_SCRIPT"' 88>&1 >/dev/null 2>&1
+    exec -a bash "$BASH" -c 'set +xv; exec >&88 2>&89 88>&- 89>&-; export -n TRIALFLOW_SCRIPT; eval -- "$TRIALFLOW_SCRIPT"' 88>&1 89>&2 >/dev/null 2>&1
   fi
   exec -a bash "$BASH" -c -- "$2"
 }
@@ -111,17 +115,23 @@ await_command() {
 }
 
 execute() {
-  local started noted pid sink code timed_out=0 oom_before pieces=() stood=0 homeless=0
+  local started noted pid sink code timed_out=0 oom_before pieces=() stood=0 homeless=0 error_sink
   [[ -d $1 && -x $1 ]] || homeless=1
   read_oom_kills
   read_clock
   started=$now noted=$now oom_before=$oom_kills
+  if ((apart)); then
+    step=$step.err start_sink
+    error_sink=$sink
+    exec 7>&8 8>&-
+  fi
   start_sink
+  ((apart)) || exec 7>&8
   set -m
-  become_command "$@" </dev/null >&8 2>&8 6<&- 8>&- 9<&- &
+  become_command "$@" </dev/null >&8 2>&7 6<&- 7>&- 8>&- 9<&- &
   pid=$!
   set +m
-  exec 8>&-
+  exec 7>&- 8>&-
   # Most commands are over at once, and those need no watcher.
   if sink_ends_within 0.05 && has_exited; then
     wait "$pid"
@@ -132,6 +142,7 @@ execute() {
     note_standstill
     await_command
     drain || discard_rest
+    ((!apart)) || step=$step.err sink=$error_sink drain || sink=$error_sink discard_rest
     prune
     [[ ! -f $step.stood ]] || read -r -n 12 stood <"$step.stood"
     [[ $stood =~ ^[1-9][0-9]*$ ]] || stood=0
@@ -195,6 +206,17 @@ op_run() {
   fi
 }
 
+op_run_apart() {
+  local apart=1
+  op_run "$@"
+}
+
+op_errors() {
+  local step=$state/$1.err pieces=("" .aaaaab)
+  [[ ! -e $step.out.aaaaab ]] || prune
+  if send_output "${pieces[1]##*.}"; then reply done "${pieces[1]##*.}"; else reply wiped; fi
+}
+
 # As root, kills what a command that timed out has left. The command's user wrote the list,
 # so only processes of the last $3 hundredths of a second count.
 op_reap() {
@@ -232,7 +254,7 @@ op_prepare() {
 op_read() {
   if [[ ! -f $1 ]]; then
     reply missing
-  elif send_small "$1" "$2" || head -c "$2" <"$1"; then
+  elif if (($3)); then dd "bs=$2" "skip=$3" count=1 <"$1" 2>/dev/null; else send_small "$1" "$2" || head -c "$2" <"$1"; fi then
     reply done
   else
     reply error "cannot read $1"
@@ -254,7 +276,7 @@ op_write() {
 }
 
 serve() {
-  local boundary=$1 state=$2 own_cgroup=$3 count field fields tool cat exactly=-N version=
+  local boundary=$1 state=$2 own_cgroup=$3 count field fields tool cat exactly=-N version= apart=0
   ((BASH_VERSINFO[0] * 10 + BASH_VERSINFO[1] >= 41)) || exactly=-n
   ulimit -x "$4" 2>/dev/null
   # An image's PATH may begin in the workspace. Commands get it back.

@@ -19,6 +19,10 @@ export interface Command {
   env?: Record<string, string>;
   /** Default: the image's user. */
   user?: string;
+  /** Default: none. */
+  stdin?: Buffer | string;
+  /** Gives standard error as `stderr`, with a limit of its own. */
+  separateStderr?: boolean;
   /** Output beyond this is dropped from the middle. Default and maximum: 512 KiB. */
   maxOutputBytes?: number;
   /** Stops waiting. The command goes on, and can be attached to again. */
@@ -28,6 +32,7 @@ export interface Command {
 export interface CommandResult {
   /** Standard output and error, merged. Bad UTF-8 is replaced, and a note stands where output was dropped. */
   output: string;
+  stderr?: string;
   droppedBytes: number;
   /** −1 after a timeout. */
   returncode: number;
@@ -74,10 +79,10 @@ export interface Sandbox {
   attach(script: string, user: string | undefined): Promise<Channel>;
   /** Only for a task whose environment `switchesNetwork`. Safe to repeat. */
   setNetwork(network: Network): Promise<void>;
-  /** Up to `maxBytes` of a regular file, or null if there is none. */
-  readFile(path: string, maxBytes: number): Promise<Buffer | null>;
-  /** The folder must exist. */
-  writeFile(path: string, bytes: Buffer): Promise<void>;
+  /** Up to `maxBytes` of a regular file, or null if there is none. A later `piece` starts that many times `maxBytes` in. */
+  readFile(path: string, maxBytes: number, as?: { user?: string; piece: number }): Promise<Buffer | null>;
+  /** The folder must exist. Like `readFile`, it acts `as` the admin by default. */
+  writeFile(path: string, bytes: Buffer, as?: { user?: string }): Promise<void>;
   /** Copies the contents of a folder on the host into a folder that exists, or into a new one inside `paths.state`. */
   upload(hostDir: string, path: string): Promise<void>;
   /** Throws if the sandbox is gone. Cheap enough for every turn. */

@@ -14,7 +14,7 @@ const HEADER: z.output<typeof headerSchema> = { version: 1 };
  * These can be had again, from the entries before or the sandbox's records, so they share the next entry's sync.
  * Only a power cut loses what is written and not synced.
  */
-const RECOVERABLE: Entry['type'][] = ['messages', 'request', 'command', 'snapshot'];
+const RECOVERABLE: Entry['type'][] = ['messages', 'request', 'order', 'command', 'snapshot'];
 
 export type Writer = Pick<Caller, 'attempt' | 'assertCurrent'>;
 

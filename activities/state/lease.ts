@@ -1,6 +1,7 @@
 import { basename } from 'node:path';
 import { z } from 'zod';
 import { sha256 } from '../../core/digest';
+import { inputsRefSchema } from '../../core/inputs';
 import { poolSchema } from '../../core/pool';
 import { heldProgramSchema } from '../../core/program';
 import { trialRequestSchema } from '../../core/request';
@@ -27,6 +28,7 @@ export const leaseSchema = z.object({
   attempt: z.int(),
   temporal: z.string(),
   spec: trialRequestSchema,
+  inputs: inputsRefSchema.optional(),
   /** This host's copy of the task. A trial that the first release admitted has none, and reads the task where it is. */
   task_dir: z.string(),
   pinned: z.object({ sha256: z.string(), dir: z.string() }).optional(),

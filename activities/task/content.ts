@@ -16,6 +16,8 @@ const PARTS = ['task.toml', 'instruction.md', 'environment', 'solution', 'steps'
 const FOLLOWED =
   /^(task\.toml|steps(\/[^/]+)?|(steps\/[^/]+\/)?(instruction\.md|solution|workdir|(environment|tests)(\/Dockerfile|\/docker-compose\.yaml)?)|.*\/\.(docker|harbor)ignore)$/;
 
+export const isFollowed = (name: string): boolean => FOLLOWED.test(name);
+
 const recordSchema = z.object({ version: z.literal(1), fingerprint: z.string(), sha256: z.string() });
 
 async function assertPinnable(dir: string, name: string, entry: Dirent): Promise<void> {
@@ -36,14 +38,14 @@ async function filesOf(dir: string): Promise<FileSet> {
       const name = join(folder, entry.name);
       if (folder === '.' && (isWhole ? name === '.git' : !PARTS.includes(name))) continue;
       await assertPinnable(dir, name, entry);
-      const isFollowed = entry.isSymbolicLink() && FOLLOWED.test(name);
-      const kind = isFollowed ? await stat(join(dir, name)).catch(nullIfMissing) : entry;
+      const kind =
+        entry.isSymbolicLink() && isFollowed(name) ? await stat(join(dir, name)).catch(nullIfMissing) : entry;
       if (kind?.isFile() || kind?.isDirectory() || kind?.isSymbolicLink()) names.push(name);
       if (kind?.isDirectory()) await walk(name);
     }
   };
   await walk('.');
-  return new FileSet(dir, names.sort(), (name) => FOLLOWED.test(name));
+  return new FileSet(dir, names.sort(), isFollowed);
 }
 
 export interface Content {
@@ -66,6 +68,19 @@ export async function assertUnchanged({
   if (now !== fingerprint) throw unreadable(dir, 'its files keep changing');
 }
 
+/** Throws an InputError if the files cannot be read. They are not hashed again if they are as `known`. */
+export async function contentOf(dir: string, known?: Omit<Content, 'files'> | null): Promise<Content> {
+  const fail = (error: unknown): never => {
+    throw unreadable(dir, messageOf(error));
+  };
+  const files = await filesOf(dir).catch(fail);
+  const fingerprint = await files.fingerprint().catch(fail);
+  if (known?.fingerprint === fingerprint) return { files, fingerprint, sha256: known.sha256 };
+  const sha256 = await files.hash().catch(fail);
+  await assertUnchanged({ files, fingerprint });
+  return { files, fingerprint, sha256 };
+}
+
 /** Keeps the digest of each task folder as it last was, so that an unchanged one is not read again. */
 export class TaskContents {
   private readonly looks = new FreshWork<Content>();
@@ -78,20 +93,14 @@ export class TaskContents {
   /** Throws an InputError if the files cannot be read. */
   of(dir: string): Promise<Content> {
     return this.looks.join(dir, async () => {
-      const fail = (error: unknown): never => {
-        throw unreadable(dir, messageOf(error));
-      };
-      const files = await filesOf(dir).catch(fail);
-      const fingerprint = await files.fingerprint().catch(fail);
       const record = join(this.records, digestOf(dir));
       const known = readIntact(record, recordSchema);
-      if (known?.fingerprint === fingerprint) return { files, fingerprint, sha256: known.sha256 };
-
-      const sha256 = await files.hash().catch(fail);
-      await assertUnchanged({ files, fingerprint });
-      await mkdir(this.records, { recursive: true });
-      await writeAtomic(record, JSON.stringify({ version: 1, fingerprint, sha256 }));
-      return { files, fingerprint, sha256 };
+      const { files, ...found } = await contentOf(dir, known);
+      if (found.fingerprint !== known?.fingerprint) {
+        await mkdir(this.records, { recursive: true });
+        await writeAtomic(record, JSON.stringify({ version: 1, ...found }));
+      }
+      return { files, ...found };
     });
   }
 }

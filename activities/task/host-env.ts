@@ -12,6 +12,7 @@ export function resolveEnv(
   env: Record<string, string>,
   allowed: string[],
   host: NodeJS.ProcessEnv = process.env,
+  asker = 'task',
 ): Record<string, string> {
   const resolve = (value: string): string => {
     const [, name, fallback] = TEMPLATE.exec(value) ?? [];
@@ -21,9 +22,31 @@ export function resolveEnv(
     const remedy = allowed.includes(name)
       ? 'is not set. Set it for the worker'
       : `it may not read. Allow it with --allow-env ${name}`;
-    throw new TrialError('task', `The task wants the host's variable ${name}, which ${remedy}.`);
+    throw new TrialError('task', `The ${asker} wants the host's variable ${name}, which ${remedy}.`);
   };
   return Object.fromEntries(Object.entries(env).map(([name, value]) => [name, resolve(value)]));
+}
+
+/** A shorter value is no secret, and hiding it would garble what the policy reads. */
+const SECRET_LENGTH = 8;
+
+/** A request's variables. `hide` puts its name in place of each value that came from the host. */
+export function requestEnv(
+  given: Record<string, string> = {},
+  allowed: string[],
+): { env: Record<string, string>; hide: (text: string) => string } {
+  const env = resolveEnv(given, allowed, process.env, 'request');
+  const secrets = Object.values(given)
+    .flatMap((value) => TEMPLATE.exec(value)?.[1] ?? [])
+    .map((name) => ({ name, value: (allowed.includes(name) && process.env[name]) || '' }))
+    .filter(({ value }) => value.length >= SECRET_LENGTH)
+    // A program's requests are JSON.
+    .flatMap(({ name, value }) =>
+      [value, JSON.stringify(value).slice(1, -1)].map((form) => ({ name, form })),
+    );
+  const hide = (text: string): string =>
+    secrets.reduce((hidden, { name, form }) => hidden.replaceAll(form, () => `\${${name}}`), text);
+  return { env, hide };
 }
 
 /** The same for templates inside a value, as in a header's `Bearer ${TOKEN}`. */

@@ -34,7 +34,13 @@ export const ENTRY_SCHEMAS = {
     parameters: parameters.prefault({ type: 'object' }),
     timeout_sec,
   }),
-  module: z.strictObject({ name, module: z.string().min(1), repeatable, timeout_sec }),
+  module: z.strictObject({
+    name,
+    module: z.string().min(1),
+    repeatable,
+    service: z.boolean().optional(),
+    timeout_sec,
+  }),
   mcp_command: z.strictObject({
     mcp_command: z.tuple([word], word, 'must be a list: the program, then its arguments'),
     cwd: z.string().default('.'),

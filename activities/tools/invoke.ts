@@ -21,7 +21,13 @@ export interface CallSite {
   ): Promise<CommandRun>;
 }
 
-export async function invoke(name: string, tool: Tool, args: Arguments, site: CallSite): Promise<ToolReply> {
+export async function invoke(
+  name: string,
+  tool: Tool,
+  args: Arguments,
+  site: CallSite,
+  situation: Call['situation'],
+): Promise<ToolReply> {
   const { context, id, timeoutMs } = site;
   const over = new AbortController();
   const clock = new WorkClock(site.isStalled);
@@ -33,6 +39,7 @@ export async function invoke(name: string, tool: Tool, args: Arguments, site: Ca
 
   const call: Call = {
     trialId: context.trialId,
+    situation,
     signal: AbortSignal.any([context.signal, over.signal]),
     isOverdue: () => over.signal.aborted,
     exec(script, env = {}) {

@@ -5,12 +5,20 @@ import { clip, messageOf, TrialError } from '../../core/errors';
 import { parseInput } from '../../core/parse';
 import { untilAborted } from '../../system/shared-work';
 import type { ModuleEntry } from './entries';
-import { BadArguments, jsonSchemaOf, parseArguments, TIMED_OUT, type Call, type Tool } from './tool';
+import {
+  BadArguments,
+  jsonSchemaOf,
+  parseArguments,
+  TIMED_OUT,
+  type Call,
+  type Situation,
+  type Tool,
+} from './tool';
 
 const { z } = zod;
 
 /** The second argument of a module's `run`. */
-export type ModuleContext = Pick<Call, 'trialId' | 'signal' | 'exec'>;
+export type ModuleContext = Pick<Call, 'trialId' | 'signal' | 'exec'> & Situation;
 
 const exportSchema = z.object({
   description: z.string().min(1),
@@ -27,7 +35,7 @@ const replySchema = z.union([
 ]);
 const fatalSchema = z.object({ fatal: z.literal(true) });
 
-export async function moduleTool({ name, module: path, repeatable }: ModuleEntry): Promise<Tool> {
+export async function moduleTool({ name, module: path, repeatable, service }: ModuleEntry): Promise<Tool> {
   if (!existsSync(path)) throw new Error(`${path} does not exist`);
   const { createJiti } = await import('jiti');
   // With our zod, a module needs no node_modules beside it.
@@ -48,14 +56,16 @@ export async function moduleTool({ name, module: path, repeatable }: ModuleEntry
       let returned: unknown;
       try {
         returned = await untilAborted(
-          Promise.resolve(run.call(exported, args, { trialId, signal, exec })),
+          Promise.resolve(run.call(exported, args, { trialId, signal, exec, ...call.situation() })),
           signal,
         );
       } catch (error) {
+        if (call.isOverdue() && service)
+          throw new TrialError('sandbox', `The tool ${name} gave no answer in time.`);
         if (call.isOverdue()) return TIMED_OUT;
         signal.throwIfAborted();
         if (error instanceof BadArguments) throw error;
-        if (fatalSchema.safeParse(error).success)
+        if (service || fatalSchema.safeParse(error).success)
           throw new TrialError('sandbox', `The tool ${name} failed: ${clip(messageOf(error), 500)}`);
         return { text: `Error: ${messageOf(error)}` };
       }

@@ -1,7 +1,7 @@
 import { z } from 'zod';
 import { clip, InputError } from '../../core/errors';
 import { parseInput } from '../../core/parse';
-import type { CommandRun } from '../../core/trajectory';
+import type { CommandRun, Message } from '../../core/trajectory';
 
 /** What the policy is told of a tool. `parameters` is a JSON Schema. */
 export const signatureSchema = z.object({
@@ -17,9 +17,19 @@ export interface ToolReply {
   reward?: number | null;
 }
 
+/** What a tool of the user's may know of its trial. */
+export interface Situation {
+  /** Up to the reply that made the call. */
+  messages: Message[];
+  task: { name: string; instruction: string };
+  labels: Record<string, string>;
+  metadata: Record<string, unknown>;
+}
+
 /** One call of a tool in one trial. */
 export interface Call {
   trialId: string;
+  situation: () => Situation;
   /** Aborts when the call's time is over, the trial is cancelled or the worker stops. */
   signal: AbortSignal;
   /** Whether it was the call's time that aborted `signal`. */

@@ -1,11 +1,13 @@
-/** The rows of a miles or verl dataset. A row may hold the gold patch, so only these few fields are kept. */
+/** The rows of a miles or verl dataset. A row may hold the gold patch, so only these few fields are kept, and the inputs that are asked for. */
 import { statSync } from 'node:fs';
 import { join } from 'node:path';
 import { z } from 'zod';
 import { isTaskDir } from '../../activities/task/find';
 import { clip, InputError } from '../../core/errors';
-import { parseInput, parseJson } from '../../core/parse';
+import type { Inputs } from '../../core/inputs';
+import { parseInput } from '../../core/parse';
 import { fromHarborName, trialRequestSchema } from '../../core/request';
+import { objectIn, rowInputs, type RowKey } from '../../core/row-inputs';
 import { readJsonLines } from './jsonl';
 
 const MAX_ROWS = 1_000_000;
@@ -17,11 +19,14 @@ export interface Row {
   /** As Harbor names it. */
   agent?: string;
   tool_selection?: string[];
+  inputs?: Inputs;
+  /** Inputs that it has, and that were not asked for. */
+  unused?: string[];
 }
 
 const name = z.union([z.string(), z.int().transform(String)], 'must be text').nullish();
 
-const fields = z.object({
+const fields = z.looseObject({
   instance_id: name,
   // Some datasets describe the task in this one.
   task: name.catch(null),
@@ -39,14 +44,10 @@ export function isDataset(arg: string): boolean {
   return stats ? !stats.isDirectory() : /\.jsonl$/i.test(arg);
 }
 
-/** A detour through Parquet or CSV often leaves a nested object as JSON text. */
-function nested(value: unknown, what: string): z.output<typeof fields> {
-  const isJson = typeof value === 'string' && value.trimStart().startsWith('{');
-  const parsed = isJson ? parseJson(value, what) : value;
-  return typeof parsed === 'object' && parsed !== null ? parseInput(fields, parsed, what) : {};
-}
+const nested = (value: unknown, what: string): z.output<typeof fields> =>
+  parseInput(fields, objectIn(value, what) ?? {}, what);
 
-function rowOf(value: unknown, where: string): Row {
+function rowOf(value: unknown, where: string, keys: RowKey[]): Row {
   const row = parseInput(rowSchema, value, where);
   const top = parseInput(fields, row, where);
   const miles = nested(row.metadata, `${where}: metadata`);
@@ -58,7 +59,13 @@ function rowOf(value: unknown, where: string): Row {
     throw new InputError(
       `${where}: the row names no task. Give it "instance_id", at the top or in "metadata" or "extra_info".`,
     );
+  const has = (key: string): boolean => [top, miles, verl].some((place) => (place[key] ?? '') !== '');
+  const unused = (['instruction', 'system_prompt', 'env'] as const).filter(
+    (key) => !keys.includes(key) && has(key),
+  );
   return {
+    ...(keys.length > 0 && { inputs: rowInputs(row, keys, where) }),
+    ...(unused.length > 0 && { unused }),
     where,
     task: task.trim(),
     // At the top, verl names one of its own agent loops.
@@ -67,11 +74,11 @@ function rowOf(value: unknown, where: string): Row {
   };
 }
 
-export async function readDataset(file: string): Promise<Row[]> {
+export async function readDataset(file: string, keys: RowKey[] = []): Promise<Row[]> {
   const rows: Row[] = [];
   for await (const { value, where } of readJsonLines(file)) {
     if (rows.length === MAX_ROWS) throw new InputError(`${file} has more than ${MAX_ROWS} rows. Split it.`);
-    rows.push(rowOf(value, where));
+    rows.push(rowOf(value, where, keys));
   }
   if (rows.length === 0) throw new InputError(`${file} has no rows.`);
   return rows;

@@ -1,9 +1,7 @@
 import { z } from 'zod';
-import { obstacles, type Venue } from '../../activities/sandbox/runnable';
-import { consentOf, resolveEnv } from '../../activities/task/host-env';
-import { asVerifierTask, loadTask, loadTaskSteps, type Task } from '../../activities/task/task';
-import { InputError, TrialError } from '../../core/errors';
-import type { Pool } from '../../core/pool';
+import { warningsFor } from '../../activities/sandbox/warnings';
+import { loadTask, type Task } from '../../activities/task/task';
+import { InputError } from '../../core/errors';
 import { plain } from '../../reports/text';
 import { count, parseFlags } from '../options/flag-values';
 import { gradingFrom, gradingSchema } from '../options/grading';
@@ -11,25 +9,6 @@ import { readSettings } from '../options/settings';
 import { taskDirsFrom, venueOf } from '../options/tasks';
 
 const checkSchema = gradingSchema.extend({ run: z.boolean().default(false), samples: count });
-
-/** What only the back end's own tools can tell, such as what a Compose file asks for. */
-async function vetting(given: Task, { provider }: Venue, pool: Pool): Promise<string[]> {
-  const tasks = [given, ...loadTaskSteps(given.dir).flatMap((step) => asVerifierTask(step) ?? [])];
-  try {
-    for (const task of tasks.filter(({ environment }) => environment.composeFile !== undefined))
-      await provider.vet?.({
-        task,
-        env: resolveEnv(task.environment.env, pool.allow_env),
-        consent: consentOf(pool),
-      });
-    return [];
-  } catch (error) {
-    // `obstacles` names a variable that cannot be read.
-    if (error instanceof TrialError) return [];
-    if (error instanceof InputError) return [error.message];
-    throw error;
-  }
-}
 
 export async function main(args: string[], commandFlags: unknown): Promise<number> {
   const flags = parseFlags(checkSchema, commandFlags);
@@ -42,12 +21,7 @@ export async function main(args: string[], commandFlags: unknown): Promise<numbe
     try {
       const task = loadTask(dir);
       tasks.push(task);
-      const { ignored } = venue.provider.gaps(task);
-      const warnings = [
-        ...obstacles(task, { ...request, agent: { name: 'bash' } }, venue),
-        ...(await vetting(task, venue, settings.pool)),
-        ...(ignored.length > 0 ? [`The ${venue.sandbox} sandbox ignores ${ignored.join(', ')}.`] : []),
-      ];
+      const warnings = await warningsFor(task, request, venue, settings.pool);
       console.log(
         plain(
           [

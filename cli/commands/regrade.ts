@@ -1,17 +1,19 @@
 import { z } from 'zod';
 import { assertRunnable } from '../../activities/sandbox/runnable';
+import { TaskCache } from '../../activities/task/cache';
 import { taskDirIn } from '../../activities/task/find';
 import { loadTask } from '../../activities/task/task';
+import { digestIn } from '../../core/names';
 import { parseTrialId, parseTrialRequest } from '../../core/request';
 import { number, table } from '../../reports/text';
 import { openStore } from '../../store/open';
-import { readResult } from '../../store/store';
-import { readWork } from '../../store/work';
+import { readResult, type Store } from '../../store/store';
+import { readWork, type StoredWork } from '../../store/work';
 import { runBatch } from '../batch/batch';
 import type { Job } from '../batch/plan';
 import { count, parseFlags } from '../options/flag-values';
 import { gradingFrom, gradingSchema } from '../options/grading';
-import { readSettings } from '../options/settings';
+import { readSettings, type Settings } from '../options/settings';
 import { venueOf } from '../options/tasks';
 import { checkHost } from '../with-worker';
 
@@ -19,6 +21,13 @@ const regradeSchema = gradingSchema.extend({ samples: count, json: z.boolean().d
 
 const rewardText = (reward: number | null | undefined): string =>
   typeof reward === 'number' ? number(reward) : 'none';
+
+/** The task as it is today. One that was uploaded never changes. */
+async function taskDirOf(work: StoredWork, store: Store, { dataDir, tasksDir }: Settings): Promise<string> {
+  const sha256 = digestIn(work.task);
+  if (sha256 !== undefined) return new TaskCache(store, dataDir).fetch(sha256);
+  return tasksDir === undefined ? work.task_dir : taskDirIn(tasksDir, work.task);
+}
 
 export async function main(args: string[], commandFlags: unknown): Promise<number> {
   const flags = parseFlags(regradeSchema, commandFlags);
@@ -29,9 +38,7 @@ export async function main(args: string[], commandFlags: unknown): Promise<numbe
   const jobs: Job[] = [];
   for (const id of ids) {
     const work = await readWork(store, id);
-    const task = loadTask(
-      settings.tasksDir === undefined ? work.task_dir : taskDirIn(settings.tasksDir, work.task),
-    );
+    const task = loadTask(await taskDirOf(work, store, settings));
     const spec = parseTrialRequest(
       { task: work.task, agent: { name: 'nop' }, regrade_of: id, ...gradingFrom(flags, work) },
       {},

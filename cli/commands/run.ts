@@ -12,6 +12,7 @@ import { underConfig } from '../../core/agent-config';
 import { digestOf } from '../../core/digest';
 import { InputError } from '../../core/errors';
 import { withoutLaterDefaults } from '../../core/identity';
+import type { Inputs } from '../../core/inputs';
 import { hasPolicy, parseTrialRequest } from '../../core/request';
 import { withOwnSeed } from '../../core/sample';
 import { variable } from '../../system/variable';
@@ -40,16 +41,21 @@ interface Wanted {
   flags: RunFlags;
   /** `file:line`, if it is a dataset's row. */
   where?: string;
+  inputs?: Inputs | undefined;
 }
 
 /** The flags win over what a row says. */
 async function rowsOf(file: string, flags: RunFlags, { tasksDir, dataDir }: Settings): Promise<Wanted[]> {
   const { known } = new Shelf(dataDir);
-  return (await readDataset(file)).slice(0, flags.limit).map((row) => ({
+  const rows = (await readDataset(file, flags.fromRow)).slice(0, flags.limit);
+  for (const key of new Set(rows.flatMap(({ unused = [] }) => unused)))
+    console.error(`The rows' "${key}" is not used. To use it, add --from-row ${key}.`);
+  return rows.map((row) => ({
     dir: flags.url === undefined ? taskDirFor(row, tasksDir ?? dirname(resolve(file))) : row.task,
     name: row.task,
     flags: { ...flags, agent: flags.agent ?? agentFor(row, known), tool: flags.tool ?? row.tool_selection },
     where: row.where,
+    inputs: row.inputs,
   }));
 }
 
@@ -57,12 +63,15 @@ function jobsFor(wanted: Wanted[], recording: Recording | undefined, settings: S
   const venue = venueOf(settings);
   const tasks = new Map<string, Task>();
   const repeats = new Map<string, number>();
-  const jobs = wanted.flatMap(({ dir, name, flags, where }) => {
+  const jobs = wanted.flatMap(({ dir, name, flags, where, inputs }) => {
     try {
       // A deployment checks its own tasks, and this machine need not have them.
       const task = flags.url === undefined ? (tasks.get(dir) ?? loadTask(dir)) : undefined;
       const own = hasPolicy(flags.agent ?? 'bash') ? flags : { ...flags, baseUrl: undefined };
-      const spec = parseTrialRequest(requestFrom(own, name, recording), { replay: recording !== undefined });
+      const spec = parseTrialRequest(
+        { ...requestFrom(own, name, recording), ...inputs },
+        { replay: recording !== undefined },
+      );
       if (task) {
         tasks.set(dir, task);
         assertRunnable(task, underConfig(spec, settings.pool.agent_config), venue);
@@ -103,6 +112,7 @@ function identityOf(
     [...readRegistry(pool.tools_file).values()].map(({ entry }) => entry),
     timeouts.agent_timeout_sec,
     ...(flags.url === undefined ? [] : [flags.url]),
+    ...(flags.fromRow ? [flags.fromRow.toSorted()] : []),
   ]);
   const [first] = datasets;
   if (flags.name !== undefined) return { name: flags.name, settings_sha256 };
@@ -118,6 +128,8 @@ export async function main(args: string[], commandFlags: unknown): Promise<numbe
   const flags = withConfigModel(given, settings);
   const datasets = [...new Set(args.filter(isDataset))];
   const named = args.filter((arg) => !datasets.includes(arg));
+  if (flags.fromRow && datasets.length === 0)
+    throw new InputError('--from-row is for a dataset. Give a JSONL file, or leave it out.');
   if (flags.url !== undefined) refuseHostFlags(commandFlags);
   const folders =
     flags.url === undefined

@@ -1,7 +1,9 @@
 import { setMaxListeners } from 'node:events';
 import { Registry } from 'prom-client';
 import { Shelf } from '../../activities/programs/shelf';
+import { warningsFor } from '../../activities/sandbox/warnings';
 import { TaskPins } from '../../activities/task/pin';
+import type { Task } from '../../activities/task/task';
 import { registryOf } from '../../activities/tools/registry';
 import { Listing } from '../../client/listing';
 import type { Trials } from '../../client/trials';
@@ -23,12 +25,19 @@ export async function main(
   onReady?: (url: string) => void,
 ): Promise<number> {
   const settings = readSettings(flags, { waiting: true });
-  const { host, port, worker, ...gateway } = readServeSettings(flags, settings.pool.agent_config);
+  const { host, port, worker, allowTaskUpload, ...gateway } = readServeSettings(
+    flags,
+    settings.pool.agent_config,
+  );
   const log = createLogger(settings.logLevel);
   registryOf(settings.pool);
   // A worker's libraries take as long to load as all of the gateway's.
   const hosting = worker ? await import('../with-worker.js') : undefined;
   await hosting?.checkHost(settings);
+  const taskWarnings = async (task: Task): Promise<string[]> => {
+    const { venueOf } = await import('../options/tasks.js');
+    return warningsFor(task, gateway.miles.grading, venueOf(settings), settings.pool);
+  };
   const stopped = nextSignal();
 
   const serve = async (trials: Trials, { uiUrl, namespace }: Temporal, registry: Registry): Promise<void> => {
@@ -43,6 +52,7 @@ export async function main(
       timeouts: settings.timeouts,
       tasksDir: settings.tasksDir,
       pins: new TaskPins(trials.store, settings.dataDir),
+      taskWarnings: allowTaskUpload ? taskWarnings : undefined,
       toolsPool: worker || settings.pool.tools_file !== undefined ? settings.pool : undefined,
       shelf: new Shelf(settings.dataDir),
       registry,

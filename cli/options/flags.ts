@@ -3,11 +3,15 @@ import { Option, type Command } from 'commander';
 
 const collect = (value: string, earlier: string[] = []): string[] => [...earlier, value];
 
-function add(
-  command: Command,
-  group: string,
-  flags: [usage: string, help: string, more?: { env?: string; default?: string; repeat?: true }][],
-): Command {
+type Flag = [usage: string, help: string, more?: { env?: string; default?: string; repeat?: true }];
+
+const FROM_ROW: Flag = [
+  '--from-row <key>',
+  "use this of a dataset's row: instruction, system_prompt, env, metadata or prompt; repeatable",
+  { repeat: true },
+];
+
+function add(command: Command, group: string, flags: Flag[]): Command {
   for (const [usage, help, more] of flags) {
     const option = new Option(usage, help).helpGroup(`${group}:`);
     if (more?.env) option.env(more.env);
@@ -57,7 +61,11 @@ export const workerFlags = (command: Command): Command =>
       "the agent's time: the default and the ceiling (default: the task's, else 5400)",
     ],
     ['--host-grace <seconds>', 'how long a trial waits for a host that has gone (default: 300)'],
-    ['--allow-env <name>', 'let tasks read this variable as ${name}; repeatable', { repeat: true }],
+    [
+      '--allow-env <name>',
+      'let tasks and requests read this variable as ${name}; repeatable',
+      { repeat: true },
+    ],
     [
       '--allow-compose <key>',
       "let a task's Compose file reach the host with this key, such as volumes; repeatable",
@@ -73,6 +81,13 @@ export const workerFlags = (command: Command): Command =>
       '--agent-config <file>',
       'a mini-swe-agent YAML config for the bash agent; repeatable, and later files win',
       { repeat: true },
+    ],
+    ['--loop-host <address>', 'where gateways send the commands of external agents (default: 127.0.0.1)'],
+    ['--loop-port <n>', 'its port (default: a free one)'],
+    ['--loop-url <url>', 'how gateways reach it, where that is not at this address and port'],
+    [
+      '--allow-unauthenticated',
+      'listen beyond loopback without TRIALFLOW_TOKEN: whoever reaches the port can run commands in sandboxes',
     ],
     ['--pids-limit <n>', 'processes and threads in one sandbox', { default: '2048' }],
     ['--min-free-disk-mb <n>', 'admit no trial while less is free', { default: '1024' }],
@@ -108,6 +123,7 @@ export const batchFlags = (command: Command): Command =>
     ['--max-turns <n>', "(default: the agent config's, else 100)"],
     ['--max-seq-len <n>', 'tokens in a conversation, its first prompt included'],
     ['--limit <n>', 'only the first n tasks or rows'],
+    FROM_ROW,
     [
       '--url <gateway>',
       "run on that deployment's workers, which must have the tasks; its token is read from TRIALFLOW_TOKEN",
@@ -147,8 +163,8 @@ export const serveFlags = (command: Command): Command =>
     ['--host <address>', 'where to listen', { default: '127.0.0.1' }],
     ['--port <n>', '0 picks a free one', { default: '11000' }],
     [
-      '--allow-unauthenticated',
-      'listen beyond loopback without TRIALFLOW_TOKEN: whoever reaches the port can run commands in sandboxes',
+      '--allow-task-upload',
+      'take tasks at PUT /v1/tasks: whoever has the token can then build and run any image',
     ],
     ['--max-queued <n>', 'refuse new trials while this many wait for a slot', { default: '100000' }],
     [
@@ -163,6 +179,7 @@ export const serveFlags = (command: Command): Command =>
       'how long a turn of a /run trial retries a failing endpoint',
       { default: '60' },
     ],
+    FROM_ROW,
     ['--credit <json>', 'edit credit for /run trials, as in a request; {} for the defaults'],
     ['--dashboard-port <n>', "accepted from Harbor's launch line; the dashboard is at /ui"],
     ['--agent-setup-timeout <seconds>', "accepted from Harbor's launch line; the agent needs no set-up"],

@@ -2,8 +2,10 @@
 import { z } from 'zod';
 import type { Recording } from '../../activities/policy/replay';
 import { InputError } from '../../core/errors';
+import type { Inputs } from '../../core/inputs';
 import { parseInput, parseJson } from '../../core/parse';
 import { endpointSchema, hasPolicy, idSchema, isProgram, type TrialRequest } from '../../core/request';
+import { rowKeysSchema } from '../../core/row-inputs';
 import { count, pairs, seconds } from './flag-values';
 import { gradingFrom, gradingSchema } from './grading';
 import type { Settings } from './settings';
@@ -26,6 +28,7 @@ export const runSchema = gradingSchema.extend({
   maxTurns: count.optional(),
   maxSeqLen: count.optional(),
   limit: count.optional(),
+  fromRow: rowKeysSchema.optional(),
   url: endpointSchema.optional(),
   commandTimeout: seconds.optional(),
   loginShell: z.boolean().default(true),
@@ -43,6 +46,8 @@ export type RunFlags = z.output<typeof runSchema>;
 export function checkPolicyFlags(flags: RunFlags): void {
   const { agent = 'bash', baseUrl, model, replay, api = 'chat' } = flags;
   const hasEndpoint = baseUrl !== undefined || model !== undefined;
+  if (agent === 'external')
+    throw new InputError('The external agent takes its commands from your own code. See docs/own-loop.md.');
   if (!hasPolicy(agent) && (hasEndpoint || replay !== undefined))
     throw new InputError(`The ${agent} agent has no policy. Leave out --base-url, --model and --replay.`);
   if (!hasPolicy(agent) && flags.tool)
@@ -90,7 +95,10 @@ export function requestFrom(
   flags: RunFlags,
   task: string,
   recording: Recording | undefined,
-): Record<keyof Omit<TrialRequest, 'limits' | 'extra_info' | 'priority' | 'regrade_of'>, unknown> & {
+): Record<
+  keyof Omit<TrialRequest, keyof Inputs | 'limits' | 'extra_info' | 'priority' | 'regrade_of'>,
+  unknown
+> & {
   limits?: object;
 } {
   const credit = {

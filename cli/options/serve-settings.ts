@@ -3,8 +3,9 @@ import { z } from 'zod';
 import type { AgentConfig } from '../../core/agent-config';
 import { parseInput, parseJson } from '../../core/parse';
 import { MAX_TURNS, trialRequestSchema } from '../../core/request';
+import { rowKeysSchema } from '../../core/row-inputs';
 import { variable } from '../../system/variable';
-import { accessFor } from '../../workers/gateway/access';
+import { accessFor } from '../../workers/access';
 import type { Gateway } from '../../workers/gateway/gateway';
 import { amount, count, parseFlags, parseVariable, port, seconds } from './flag-values';
 import { gradingFrom, gradingSchema } from './grading';
@@ -14,6 +15,8 @@ const serveSchema = gradingSchema.extend({
   port,
   worker: z.boolean(),
   allowUnauthenticated: z.boolean().default(false),
+  allowTaskUpload: z.boolean().default(false),
+  fromRow: rowKeysSchema.default([]),
   maxQueued: count,
   callerGrace: seconds,
   commandTimeout: seconds.optional(),
@@ -24,7 +27,10 @@ const serveSchema = gradingSchema.extend({
 
 const factor = amount.refine((value) => value > 0, 'must be above 0');
 
-export type ServeSettings = Pick<z.output<typeof serveSchema>, 'host' | 'port' | 'worker'> &
+export type ServeSettings = Pick<
+  z.output<typeof serveSchema>,
+  'host' | 'port' | 'worker' | 'allowTaskUpload'
+> &
   Pick<Gateway, 'maxQueued' | 'callerGraceSec' | 'access' | 'miles'>;
 
 export function readServeSettings(commandFlags: unknown, config?: AgentConfig): ServeSettings {
@@ -34,6 +40,7 @@ export function readServeSettings(commandFlags: unknown, config?: AgentConfig): 
     host,
     port: flags.port,
     worker,
+    allowTaskUpload: flags.allowTaskUpload,
     maxQueued,
     callerGraceSec: flags.callerGrace,
     access: accessFor(host, {
@@ -56,6 +63,7 @@ export function readServeSettings(commandFlags: unknown, config?: AgentConfig): 
         flags.credit === undefined
           ? undefined
           : parseInput(trialRequestSchema.shape.credit, parseJson(flags.credit, '--credit'), '--credit'),
+      fromRow: flags.fromRow,
       grading: gradingFrom(flags),
       taskTimeouts: {
         multiplier: parseVariable('HARBOR_TIMEOUT_MULTIPLIER', factor),

@@ -16,8 +16,9 @@ import { endpointSchema } from '../../core/request';
 import { plain } from '../../reports/text';
 import { defaultDataDir, openDataDir } from '../../system/data-dir';
 import { variable } from '../../system/variable';
+import { accessFor } from '../../workers/access';
 import type { HostSettings } from '../../workers/host/settings';
-import { amount, count, pairs, parseFlags, parseVariable, seconds } from './flag-values';
+import { amount, count, pairs, parseFlags, parseVariable, port, seconds } from './flag-values';
 
 const text = z
   .string()
@@ -49,6 +50,10 @@ const flagsSchema = z.object({
   policyKey: pairs,
   tools: text,
   agentConfig: z.array(z.string()).default([]),
+  loopHost: z.string().min(1, 'must be an address').default('127.0.0.1'),
+  loopPort: port.default(0),
+  loopUrl: endpointSchema.transform((url) => url.replace(/\/+$/, '')).optional(),
+  allowUnauthenticated: z.boolean().default(false),
   pidsLimit: count.default(2048),
   minFreeDiskMb: amount.default(0),
   keepImagesDays: amount.default(0),
@@ -124,6 +129,13 @@ export function readSettings(commandFlags: unknown, { waiting }: { waiting: bool
     logLevel,
     model,
     imagesDir,
+    doorway: {
+      ...{ host: flags.loopHost, port: flags.loopPort, url: flags.loopUrl },
+      access: accessFor(flags.loopHost, {
+        token: variable('TRIALFLOW_TOKEN'),
+        allowUnauthenticated: flags.allowUnauthenticated,
+      }),
+    },
     trialsDir: flags.trialsDir ?? join(dataDir, 'trials'),
     pool: {
       task_queue: flags.taskQueue,

@@ -1,5 +1,7 @@
 import type { FastifyReply } from 'fastify';
 import { z } from 'zod';
+import { hangUp } from '../http';
+import type { Api } from './schemas';
 
 /** A longer wait is cut to this. */
 const MAX_WAIT_SEC = 3600;
@@ -8,26 +10,17 @@ export const waitSchema = z.object({
   wait: z.coerce.number().min(0).default(0).describe('Seconds to hold the request while it is unfinished.'),
 });
 
-/** Aborts when the client hangs up. */
-export function hangUp(reply: FastifyReply): AbortSignal {
-  const controller = new AbortController();
-  if (reply.raw.destroyed || reply.raw.socket?.destroyed) controller.abort();
-  reply.raw.once('close', () => controller.abort());
-  return controller.signal;
-}
-
-/** Calls `wait` with a signal that aborts after `waitSec`, or when the client or the gateway leaves. */
+/** Calls `wait` with a signal that aborts after `waitSec`, if given, or when the client or the gateway leaves. */
 export async function longPoll<T>(
-  waitSec: number,
+  waitSec: number | null,
   reply: FastifyReply,
   closing: AbortSignal,
   wait: (signal: AbortSignal) => Promise<T>,
 ): Promise<T> {
-  const seconds = Math.min(waitSec, MAX_WAIT_SEC);
   const over = new AbortController();
   const end = (): void => over.abort();
-  const timer = setTimeout(end, 1000 * seconds);
-  if (seconds === 0) end();
+  const timer = waitSec === null ? undefined : setTimeout(end, 1000 * Math.min(waitSec, MAX_WAIT_SEC));
+  if (waitSec === 0) end();
   hangUp(reply).addEventListener('abort', end);
   closing.addEventListener('abort', end);
   try {
@@ -38,11 +31,17 @@ export async function longPoll<T>(
   }
 }
 
-export class HttpError extends Error {
-  constructor(
-    readonly statusCode: number,
-    message: string,
-  ) {
-    super(message);
-  }
+/** For routes that read their bodies themselves, whatever the type. A web page cannot send a PUT unasked. */
+export function takeStreams(app: Api, declare: (streams: Api) => unknown): void {
+  void app.register((streams: Api, _options, done) => {
+    streams.removeAllContentTypeParsers();
+    streams.addContentTypeParser('*', (_request, _payload, parsed) => parsed(null));
+    // A client that is still sending does not read a refusal.
+    streams.addHook('onError', (request, _reply, _error, next) => {
+      request.raw.unpipe().resume();
+      next();
+    });
+    declare(streams);
+    done();
+  });
 }

@@ -13,7 +13,9 @@ export type Api = ReturnType<typeof typed>;
 
 export const idParams = z.object({ id: idSchema });
 
-const errorSchema = z.object({ error: z.object({ message: z.string() }) }).meta({ id: 'Error' });
+const errorSchema = z
+  .object({ error: z.object({ message: z.string(), code: z.string().optional() }) })
+  .meta({ id: 'Error' });
 export const failure = (description: string): z.ZodType => errorSchema.describe(description);
 export const bytes = (description: string): object => ({
   description,

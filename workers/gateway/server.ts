@@ -1,17 +1,20 @@
 import { fastify, type FastifyInstance } from 'fastify';
 import { TaskNotFoundError } from '../../activities/task/find';
-import { ConflictError, HostSilentError, NotFoundError } from '../../client/errors';
+import { TooLargeError } from '../../activities/task/upload';
+import { ConflictError, HostSilentError, HostUnreachableError, NotFoundError } from '../../client/errors';
 import { isTemporalOutage } from '../../client/waiting';
 import { InputError, messageOf } from '../../core/errors';
+import { REFUSALS, SandboxError } from '../../core/orders';
 import { DamagedError } from '../../core/stored';
-import { metricsRoute } from '../http';
-import { authorize } from './access';
+import { authorize } from '../access';
+import { HttpError, metricsRoute } from '../http';
 import { dashboardRoutes } from './dashboard';
 import type { Gateway } from './gateway';
+import { loopRoutes } from './loop-routes';
 import { milesRoutes } from './miles/routes';
-import { HttpError } from './requests';
 import { documentedRoutes } from './schemas';
 import { Status } from './status';
+import { taskRoutes } from './task-routes';
 import { tokenRoutes } from './token-routes';
 import { v1Routes } from './v1-routes';
 import { watchRoutes } from './watch-routes';
@@ -22,6 +25,10 @@ const MAX_BODY_MIB = 32;
 const KEEPALIVE_MS = 30_000;
 
 function statusFor(error: unknown): number {
+  if (error instanceof SandboxError) return REFUSALS[error.code];
+  if (error instanceof TooLargeError) return 413;
+  // Not a 5xx, which clients would retry.
+  if (error instanceof HostUnreachableError) return 424;
   if (error instanceof NotFoundError || error instanceof TaskNotFoundError) return 404;
   if (error instanceof ConflictError) return 409;
   if (error instanceof DamagedError) return 500;
@@ -61,13 +68,19 @@ export function createServer(gateway: Gateway): FastifyInstance {
     if (status >= 500) gateway.log.error({ route: request.routeOptions.url, status }, messageOf(error));
     if (status === 429 || status === 503) void reply.header('retry-after', 1);
     if (status === 401) void reply.header('www-authenticate', 'Bearer');
+    // OpenAI's and Anthropic's clients take a 409 for a lock.
+    if (status === 409) void reply.header('x-should-retry', 'false');
     const message = {
-      413: `The body is larger than ${MAX_BODY_MIB} MiB.`,
+      413:
+        error instanceof InputError
+          ? undefined
+          : `The body is larger than ${request.routeOptions.bodyLimit / 2 ** 20} MiB.`,
       415: 'Send JSON, with Content-Type: application/json.',
     }[status];
     // Harbor's server answers 422 to a malformed body.
     const code = status === 400 && !request.url.startsWith('/v1/') ? 422 : status;
-    return reply.code(code).send({ error: { message: message ?? messageOf(error) } });
+    const more = error instanceof SandboxError && { code: error.code };
+    return reply.code(code).send({ error: { message: message ?? messageOf(error), ...more } });
   });
   app.setNotFoundHandler((request) => {
     throw new HttpError(404, `There is no route ${request.method} ${request.url}. See /v1/openapi.json.`);
@@ -83,6 +96,8 @@ export function createServer(gateway: Gateway): FastifyInstance {
     v1Routes(api, gateway, status);
     watchRoutes(api, gateway);
     tokenRoutes(api, gateway);
+    loopRoutes(api, gateway);
+    taskRoutes(api, gateway);
   });
   dashboardRoutes(app, gateway, status);
   milesRoutes(app, gateway, status);

@@ -4,7 +4,7 @@ import { Gauge } from 'prom-client';
 import { openQuery } from '../../temporal/visibility';
 import { PING, PROBE_WORKFLOW, TRIAL_WORKFLOW } from '../../core/names';
 import type { Gateway } from './gateway';
-import { HttpError } from './requests';
+import { HttpError } from '../http';
 
 const CACHE_MS = 1000;
 const TEMPORAL_PATIENCE_MS = 3000;

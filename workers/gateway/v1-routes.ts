@@ -8,7 +8,7 @@ import { Groups } from '../../client/groups';
 import type { Final, Runs } from '../../client/runs';
 import { InputError } from '../../core/errors';
 import { groupRequestSchema, groupResultSchema, pendingGroupSchema, type GroupSpec } from '../../core/group';
-import { GROUP_LABEL, labelsFromTerms, RUN_LABEL } from '../../core/names';
+import { digestIn, GROUP_LABEL, labelsFromTerms, RUN_LABEL } from '../../core/names';
 import { parseInput } from '../../core/parse';
 import { labelsSchema, trialRequestSchema, type TrialSpec } from '../../core/request';
 import { pendingTrialSchema, STATUSES, trialResultSchema } from '../../core/result';
@@ -19,7 +19,7 @@ import { longPoll, waitSchema } from './requests';
 import { bytes, failure, idParams, type Api } from './schemas';
 import type { Status } from './status';
 
-const TRIAL = {
+export const TRIAL = {
   name: 'Trial',
   request: trialRequestSchema.meta({ id: 'TrialRequest', description: 'Unknown keys are refused.' }),
   state: z.xor([
@@ -109,8 +109,11 @@ function lifecycleRoutes<Result extends Final, Pending extends { status: string 
     try {
       gateway.shelf.assertKnown(spec.agent.name);
       // A gateway without the tasks leaves this to the host that admits the trial.
-      const dir = gateway.tasksDir === undefined ? undefined : taskDirIn(gateway.tasksDir, spec.task);
-      const isOpen = spec.agent.name === 'tool' && dir !== undefined && offersTools(dir);
+      const isStored = digestIn(spec.task) !== undefined;
+      if (isStored) await gateway.pins.find(undefined, spec.task);
+      const dir =
+        isStored || gateway.tasksDir === undefined ? undefined : taskDirIn(gateway.tasksDir, spec.task);
+      const isOpen = spec.agent.name === 'tool' && (dir === undefined ? isStored : offersTools(dir));
       checkSelection(spec, isOpen ? undefined : gateway.toolsPool);
       await status.makeRoom((spec.n ?? 1) + (spec.oversample ?? 0));
     } catch (refusal) {

@@ -1,4 +1,5 @@
 import type { ServerTimeouts } from '../../core/deadlines';
+import type { DoorwaySettings } from './doorway';
 
 /** How one host runs. `cli/options/settings.ts` reads these from flags and variables. */
 export interface HostSettings {
@@ -15,4 +16,5 @@ export interface HostSettings {
   keepImagesDays: number;
   keepTrialsDays: number;
   timeouts: ServerTimeouts;
+  doorway: DoorwaySettings;
 }

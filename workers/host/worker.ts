@@ -22,6 +22,7 @@ import type { Temporal } from '../../temporal/connect';
 import { hostsWithTasks } from '../../temporal/workers';
 import { Admission } from './admission';
 import { abandonedPools, notePool } from './batch-pools';
+import { HostDoorway } from './doorway';
 import { HostMetrics } from './metrics';
 import { createWorkers } from './pool';
 import { Reaper } from './reaper';
@@ -47,6 +48,7 @@ export class HostWorker {
   readonly host: Host;
   readonly registry = new Registry();
   private readonly metrics: HostMetrics;
+  private readonly doorway: HostDoorway;
   /** Rejects if a Temporal worker fails for good. */
   readonly failure: Promise<never>;
   private fail!: (error: unknown) => void;
@@ -75,6 +77,7 @@ export class HostWorker {
       isAdmitting: () => this.closedBecause === undefined,
       live: () => this.host.phases.running().map(({ doings }) => doings.now),
     });
+    this.doorway = new HostDoorway(settings.doorway);
     this.host = {
       id: settings.hostId,
       temporal: temporal.identity,
@@ -84,6 +87,7 @@ export class HostWorker {
       otherHostsWithTasks: async (taskQueue) =>
         (await hostsWithTasks(temporal.client, taskQueue)).filter((id) => id !== settings.hostId),
       tokenizers: settings,
+      doorway: this.doorway,
       provisioner: new Provisioner(),
       canaries: new Canaries(),
       timeouts: settings.timeouts,
@@ -113,6 +117,8 @@ export class HostWorker {
   async start(pool: Pool): Promise<void> {
     const { host, settings, temporal } = this;
     installRuntime(this.log);
+    // A chosen address may be taken, and that should show now.
+    if (settings.doorway.port !== 0 || !settings.doorway.access.onLoopback) await this.doorway.start();
     const connection = (this.connection = await NativeConnection.connect(temporal.options));
     if (pool.batch) await notePool(settings.dataDir, host, pool);
     const reaper = new Reaper(host, temporal.client, this.metrics, this.log);
@@ -140,6 +146,7 @@ export class HostWorker {
       await this.connection?.close();
     });
     await Promise.race([stopped, sleep(STOP_TIMEOUT_MS, undefined, { ref: false })]);
+    await this.doorway.close();
     for (const provider of this.providers.values()) provider.close();
   }
 

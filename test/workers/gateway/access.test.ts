@@ -4,7 +4,7 @@ import { request as httpRequest } from 'node:http';
 import { text } from 'node:stream/consumers';
 import { request } from 'undici';
 import { keyFor } from '../../../activities/policy/http';
-import { accessFor } from '../../../workers/gateway/access';
+import { accessFor } from '../../../workers/access';
 import { Deployment } from '../../support/deployment';
 import { startPolicy } from '../../support/policy';
 

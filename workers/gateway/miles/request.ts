@@ -11,6 +11,7 @@ import {
   type Origin,
   type TrialRequest,
 } from '../../../core/request';
+import { rowInputs, type RowKey } from '../../../core/row-inputs';
 
 export const MILES_LABEL = { route: 'miles.route', instance: 'miles.instance', server: 'miles.server' };
 
@@ -23,6 +24,7 @@ export interface MilesDefaults {
   maxInputTokens?: number;
   maxOutputTokens?: number;
   credit?: CreditSpec;
+  fromRow: RowKey[];
   grading: Grading;
   taskTimeouts: NonNullable<Origin['task_timeouts']>;
 }
@@ -37,8 +39,8 @@ export class Rejection extends Error {
   }
 }
 
-// The rest of the body is a dataset row. It may hold the gold patch, so none of it is kept.
-const runSchema = z.object({
+// The rest of the body is a dataset row. It may hold the gold patch, so only what --from-row names is kept.
+const runSchema = z.looseObject({
   base_url: endpointSchema,
   model: z.string().min(1),
   instance_id: z.string().nullish(),
@@ -68,8 +70,11 @@ export function trialRequestFor(body: unknown, defaults: MilesDefaults, agents: 
   if (run.session_server_id && !sameServer(run.base_url, run.session_server_id))
     throw new Rejection('InvalidSessionServerId', 'session_server_id must be the host and port of base_url.');
   const name = fromHarborName(run.agent_name ?? 'mini-swe-agent');
-  // These two need settings that the protocol cannot carry.
-  const offered = ['mini-swe-agent', ...agents.filter((agent) => agent !== 'tool' && agent !== 'program')];
+  // These need settings that the protocol cannot carry.
+  const offered = [
+    'mini-swe-agent',
+    ...agents.filter((agent) => !['tool', 'program', 'external'].includes(agent)),
+  ];
   if (!offered.includes(name))
     throw new Rejection(
       'Error: UnsupportedAgent',
@@ -86,6 +91,7 @@ export function trialRequestFor(body: unknown, defaults: MilesDefaults, agents: 
     sampling.max_tokens ??= maxOutputTokens;
   return {
     task,
+    ...rowInputs(run, defaults.fromRow, 'Invalid request'),
     agent: {
       name,
       max_turns: defaults.maxTurns,

@@ -7,7 +7,7 @@ import { TRIAL_WORKFLOW } from '../../../core/names';
 import { parseInput } from '../../../core/parse';
 import { openQuery } from '../../../temporal/visibility';
 import type { Gateway } from '../gateway';
-import { hangUp } from '../requests';
+import { hangUp } from '../../http';
 import type { Status } from '../status';
 import { Calls, RUN_TRIALS } from './calls';
 import { labelValue, MILES_LABEL, Rejection, trialRequestFor } from './request';

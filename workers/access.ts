@@ -1,9 +1,9 @@
 import type { FastifyRequest } from 'fastify';
 import { timingSafeEqual } from 'node:crypto';
 import { BlockList, isIP } from 'node:net';
-import { sha256 } from '../../core/digest';
-import { InputError } from '../../core/errors';
-import { HttpError } from './requests';
+import { sha256 } from '../core/digest';
+import { InputError } from '../core/errors';
+import { HttpError } from './http';
 
 export interface Access {
   /** Any one of them admits a request. Empty: none is needed. */
@@ -61,7 +61,8 @@ export function authorize({ secrets, runIsOpen, onLoopback }: Access, request: F
   const route = request.routeOptions.url;
   // The dashboard's page holds no data. Its script asks for the token.
   if (route === '/health' || route === '/ui' || route === '/ui/') return;
-  const given = presented(request.headers.authorization);
+  // Anthropic's clients have a header of their own.
+  const given = presented(request.headers.authorization) ?? request.headers['x-api-key']?.toString();
   if (given !== undefined && secrets.some((secret) => same(secret, given))) return;
   if (secrets.length > 0 && !(route === '/run' && runIsOpen))
     throw new HttpError(
