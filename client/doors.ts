@@ -79,7 +79,7 @@ type Body = Dispatcher.ResponseData['body'];
 /** Asking again may find another worker. */
 class Away extends Error {}
 
-const hasEnded = (error: unknown): boolean => error instanceof SandboxError && error.code === 'ended';
+export const hasEnded = (error: unknown): boolean => error instanceof SandboxError && error.code === 'ended';
 
 export class Doors {
   private readonly known = new Map<string, Door>();

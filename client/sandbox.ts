@@ -7,7 +7,7 @@ import { fileSchema, orderSchema, SandboxError, type Briefing, type Outcome } fr
 import { parseInput } from '../core/parse';
 import type { TrialResult } from '../core/result';
 import { messageSchema, type Message } from '../core/trajectory';
-import type { Doors, Target } from './doors';
+import { hasEnded, type Doors, type Target } from './doors';
 import { HostSilentError } from './errors';
 import type { Trials } from './trials';
 import { despiteOutage } from './waiting';
@@ -28,7 +28,7 @@ export class Sandbox implements AsyncDisposable {
   private readonly signal: AbortSignal;
   private keeper: NodeJS.Timeout | undefined;
   private commands = 0;
-  private isSubmitted = false;
+  private isSettled = false;
   /** The task's current step. */
   briefing!: Briefing;
 
@@ -93,7 +93,8 @@ export class Sandbox implements AsyncDisposable {
 
   /** The same as a stream, which fails if the worker is interrupted. */
   async stream(path: string, options: FileOptions = {}): Promise<Readable> {
-    return this.doors.read(this.target, parseInput(fileSchema, { path, ...options }, 'Invalid file'));
+    const file = parseInput(fileSchema, { path, ...options }, 'Invalid file');
+    return this.patiently(() => this.doors.read(this.target, file));
   }
 
   /** The policy's next message. Send the whole conversation each time, and the trial keeps its exact tokens. */
@@ -104,7 +105,7 @@ export class Sandbox implements AsyncDisposable {
       headers: {},
       body: JSON.stringify({ messages, tools }),
     };
-    const { status, body } = await this.doors.ask(this.target, call);
+    const { status, body } = await this.patiently(() => this.doors.ask(this.target, call));
     if (status !== 200) throw new InputError(`The model's route refuses this: ${body}`);
     return completionSchema.parse(JSON.parse(body)).choices[0].message;
   }
@@ -116,10 +117,10 @@ export class Sandbox implements AsyncDisposable {
     try {
       if (step + 1 < steps) await this.enter(step + 1);
     } catch (error) {
-      if (!(error instanceof SandboxError && error.code === 'ended')) throw error;
+      if (!hasEnded(error)) throw error;
     }
-    this.isSubmitted = this.briefing.step === step;
-    return !this.isSubmitted;
+    this.isSettled = this.briefing.step === step;
+    return !this.isSettled;
   }
 
   /** Has the work verified, in this step and any that follow. It also gives the result of a trial that ended otherwise. */
@@ -129,10 +130,10 @@ export class Sandbox implements AsyncDisposable {
     return this.trials.result(this.id, this.signal);
   }
 
-  /** Cancels the trial unless it was submitted, and waits for its cleanup. */
+  /** Cancels the trial unless it was submitted or its agent has ended, and waits for its cleanup. */
   async close(): Promise<void> {
     clearInterval(this.keeper);
-    if (this.isSubmitted) return;
+    if (this.isSettled) return;
     this.left.abort(new SandboxError('ended', `The sandbox of "${this.id}" is closed.`));
     const cleanup = AbortSignal.timeout(CLEANUP_WAIT_MS);
     if (await despiteOutage(() => this.trials.cancel(this.id), cleanup))
@@ -152,6 +153,8 @@ export class Sandbox implements AsyncDisposable {
       try {
         return await despiteOutage(call, this.signal);
       } catch (error) {
+        // Its verifier may be running, and a cancel would turn the policy's score into a null.
+        if (hasEnded(error) && this.briefing.step + 1 === this.briefing.steps) this.isSettled = true;
         if (!(error instanceof HostSilentError) || this.signal.aborted) throw error;
       }
     }

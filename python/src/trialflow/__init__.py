@@ -1,6 +1,7 @@
 """The client of trialflow: hand it a task and a policy endpoint, and get back a reward."""
 
 from ._async_client import AsyncClient
+from ._blocking_sandbox import Sandbox
 from ._client import Client
 from ._errors import (
     AuthenticationError,
@@ -8,6 +9,7 @@ from ._errors import (
     ConflictError,
     InvalidRequestError,
     NotFoundError,
+    TrialEndedError,
     TrialflowError,
     UnavailableError,
 )
@@ -29,10 +31,15 @@ from ._results import (
     Usage,
     WeightVersions,
 )
+from ._sandbox import AsyncSandbox, CommandResult
 from ._tokens import CreditArrays, Tokens, WeightSpan
 
 __all__ = [
     "AsyncClient",
+    "AsyncSandbox",
+    "CommandResult",
+    "Sandbox",
+    "TrialEndedError",
     "AuthenticationError",
     "BackstopError",
     "ChangedTests",

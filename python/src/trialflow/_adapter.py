@@ -8,8 +8,9 @@ from typing import Any
 from ._async_client import AsyncClient
 from ._credit import CreditMode, credit_mode
 from ._results import Json
+from ._rows import row_keys
 
-SETTINGS = ("url", "request", "credit_mode", "bridge_host")
+SETTINGS = ("url", "request", "credit_mode", "bridge_host", "from_row")
 
 
 @dataclass(frozen=True)
@@ -18,6 +19,7 @@ class Settings:
     request: Json
     credit_mode: CreditMode
     bridge_host: str | None
+    from_row: tuple[str, ...] = ()
 
     @property
     def client(self) -> AsyncClient:
@@ -47,7 +49,7 @@ def read_settings(given: object, known: Sequence[str] = SETTINGS) -> Settings:
     mode = credit_mode(values.get("credit_mode", "localized"))
     if "credit_mode" in values and "credit" not in request:
         raise ValueError("trialflow.credit_mode has no effect unless trialflow.request.credit is set.")
-    return Settings(values.get("url"), request, mode, values.get("bridge_host"))
+    return Settings(values.get("url"), request, mode, values.get("bridge_host"), row_keys(values.get("from_row")))
 
 
 def _mapping(name: str, value: object) -> Json:

@@ -1,5 +1,7 @@
+import inspect
 import json
-from collections.abc import AsyncGenerator, Iterable, Mapping
+import os
+from collections.abc import AsyncGenerator, AsyncIterable, Awaitable, Callable, Iterable, Mapping
 from typing import Any
 
 from ._errors import NotFoundError, TrialflowError
@@ -18,11 +20,15 @@ from ._results import (
     trial_state,
 )
 from ._runs import Runs
+from ._sandbox import AsyncSandbox
 from ._settings import DEFAULT_CONNECT_TIMEOUT_SEC, read_address, read_backstop, seconds
+from ._shaping import one_by_one, until_enough, with_rewards
 from ._tasks import as_they_finish
 from ._tokens import Tokens, tokens
+from ._upload import upload_task
 
 MAX_PAGE = 10_000
+Shape = Callable[[TrialResult], float | Awaitable[float | None] | None]
 
 
 class AsyncClient:
@@ -71,6 +77,52 @@ class AsyncClient:
     ) -> AsyncGenerator[tuple[int, GroupResult], None]:
         """`as_completed`, with a group for each request."""
         return as_they_finish(self.run_group(request, n) for request in requests)
+
+    def groups_with_variance(
+        self,
+        requests: Iterable[Json] | AsyncIterable[Json],
+        n: int | None = None,
+        *,
+        count: int,
+        at_once: int | None = None,
+        shape: Shape | None = None,
+    ) -> AsyncGenerator[tuple[int, GroupResult], None]:
+        """Yields (index of the request, group) until `count` groups with variance are in, and cancels the rest.
+
+        Args:
+            requests: Read as they are needed, so there may be no end to them. If there is, it yields fewer.
+            at_once: How many groups to keep running. The default is `count`, and more oversamples.
+            shape: As for `shaped`. Variance is then that of the shaped rewards.
+        """
+        at_once = count if at_once is None else at_once
+        if min(count, at_once) < 1:
+            raise ValueError(f"count and at_once must be at least 1, not {count!r} and {at_once!r}.")
+
+        async def run(request: Json) -> GroupResult:
+            group = await self.run_group(request, n)
+            return await self.shaped(group, shape) if shape else group
+
+        return until_enough(one_by_one(requests), run, count, at_once)
+
+    async def shaped(self, group: GroupResult, shape: Shape) -> GroupResult:
+        """The group with the rewards that `shape` gives its members' results, and the advantages of those.
+
+        It sees only the members in the baseline, so never one that failed. None leaves a member out.
+        """
+        rewards = []
+        for result in await self.member_results(group):
+            reward = shape(result)
+            rewards.append(await reward if inspect.isawaitable(reward) else reward)
+        return with_rewards(group, rewards)
+
+    def sandbox(self, task: str | os.PathLike[str] | Json, *, id: str | None = None, **fields: Any) -> AsyncSandbox:
+        """A trial whose loop is yours, for `async with`. Give a task and any fields of a request, or a request."""
+        request = task if isinstance(task, Mapping) else {"task": task}
+        return AsyncSandbox(self._gateway, self._trials, {**request, **fields}, id)
+
+    async def upload_task(self, folder: str | os.PathLike[str]) -> str:
+        """Gives a name for requests. A request whose task is a `Path` does this by itself."""
+        return await upload_task(self._gateway, folder)
 
     async def submit(self, request: Json, *, id: str | None = None) -> str:
         """Starts a trial and returns its id. The same id and request again are the same trial."""

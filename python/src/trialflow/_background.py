@@ -58,6 +58,10 @@ def block_on(job: Job[T]) -> T:
     return task.result()
 
 
+def in_background(job: Job[T]) -> "concurrent.futures.Future[T]":
+    return asyncio.run_coroutine_threadsafe(job, _loop())
+
+
 def iterate(items: AsyncGenerator[T, None]) -> Generator[T, None, None]:
     async def take() -> T:
         return await anext(items)

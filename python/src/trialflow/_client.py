@@ -1,10 +1,14 @@
-from collections.abc import Generator, Iterable, Mapping
+import asyncio
+import os
+from collections.abc import AsyncIterator, Callable, Generator, Iterable, Mapping
 from typing import Any
 
 from ._async_client import AsyncClient
 from ._background import block_on, iterate
+from ._blocking_sandbox import Sandbox
 from ._results import FinalStatus, GroupResult, Json, PendingGroup, PendingStatus, PendingTrial, TrialResult
 from ._settings import DEFAULT_CONNECT_TIMEOUT_SEC
+from ._shaping import with_rewards
 from ._tokens import Tokens
 
 
@@ -42,6 +46,38 @@ class Client:
     ) -> Generator[tuple[int, GroupResult], None, None]:
         """`as_completed`, with a group for each request."""
         return iterate(self._async.groups_as_completed(list(requests), n))
+
+    def groups_with_variance(
+        self,
+        requests: Iterable[Json],
+        n: int | None = None,
+        *,
+        count: int,
+        at_once: int | None = None,
+        shape: Callable[[TrialResult], float | None] | None = None,
+    ) -> Generator[tuple[int, GroupResult], None, None]:
+        """Yields (index of the request, group) until `count` groups with variance are in, and cancels the rest."""
+
+        # The caller's code may use this client, which would never answer on its own thread.
+        async def drawn() -> AsyncIterator[Json]:
+            source = iter(requests)
+            while (request := await asyncio.to_thread(next, source, None)) is not None:
+                yield request
+
+        aside = shape and (lambda result: asyncio.to_thread(shape, result))
+        return iterate(self._async.groups_with_variance(drawn(), n, count=count, at_once=at_once, shape=aside))
+
+    def shaped(self, group: GroupResult, shape: Callable[[TrialResult], float | None]) -> GroupResult:
+        """The group with the rewards that `shape` gives its members' results, and the advantages of those."""
+        return with_rewards(group, [shape(result) for result in self.member_results(group)])
+
+    def sandbox(self, task: str | os.PathLike[str] | Json, *, id: str | None = None, **fields: Any) -> Sandbox:
+        """A trial whose loop is yours, for `with`. Give a task and any fields of a request, or a request."""
+        return Sandbox(self._async.sandbox(task, id=id, **fields))
+
+    def upload_task(self, folder: str | os.PathLike[str]) -> str:
+        """Gives a name for requests. A request whose task is a `Path` does this by itself."""
+        return block_on(self._async.upload_task(folder))
 
     def submit(self, request: Json, *, id: str | None = None) -> str:
         """Starts a trial and returns its id. The same id and request again are the same trial."""

@@ -18,6 +18,10 @@ class ConflictError(TrialflowError):
     """409: the id belongs to a different request."""
 
 
+class TrialEndedError(ConflictError):
+    """A sandbox takes no more calls, because its agent has ended. Its `submit` gives the result."""
+
+
 class UnavailableError(TrialflowError):
     """The gateway could not be reached, or kept saying to try later, until the client gave up."""
 
@@ -33,4 +37,10 @@ ERROR_BY_STATUS: dict[int, type[TrialflowError]] = {
     404: NotFoundError,
     409: ConflictError,
     413: InvalidRequestError,
+}
+ERROR_BY_CODE: dict[str, type[Exception]] = {
+    "ended": TrialEndedError,
+    "no_such_file": FileNotFoundError,
+    "not_a_file": IsADirectoryError,
+    "permission_denied": PermissionError,
 }

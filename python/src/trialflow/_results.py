@@ -178,7 +178,9 @@ class TrialResult(_Identity):
     patch_omits: Json | None = None
     """Under `paths`, the changed files that the final patch cannot hold."""
     program: Program | None = None
-    """Where the agent was a program in the sandbox."""
+    """Where the agent was a program in the sandbox, or an external one that called the model's routes."""
+    abort_reason: str | None = None
+    """Set if trialflow aborted it, and no caller did."""
 
 
 @dataclass(frozen=True)

@@ -1,11 +1,11 @@
 """The life of a trial or a group: submit it once, wait for it, and cancel it when its caller leaves."""
 
 import contextlib
-import json
+import os
 import time
 import uuid
 from collections.abc import Mapping
-from typing import Any, Literal
+from typing import Literal
 from urllib.parse import quote
 
 from ._errors import (
@@ -16,10 +16,11 @@ from ._errors import (
     TrialflowError,
     UnavailableError,
 )
-from ._gateway import Gateway, log
+from ._gateway import Gateway, encode, log
 from ._results import Json, is_final
 from ._settings import seconds
 from ._tasks import despite_cancellation
+from ._upload import upload_task
 
 POLL_SEC = 45
 """Under the 60 s after which many proxies drop a silent request."""
@@ -48,6 +49,8 @@ class Runs:
 
     async def submit(self, request: Json, id: str | None) -> Json:
         id = str(uuid.uuid4()) if id is None else id
+        if isinstance(request.get("task"), os.PathLike):
+            request = {**request, "task": await upload_task(self._gateway, request["task"])}
         body, backstop = self._encode(request)
         try:
             return await self._gateway.json("PUT", self.path(id), body=body, patience=backstop)
@@ -55,7 +58,7 @@ class Runs:
             raise
         except BaseException as error:
             if self._gateway.has_answered or not isinstance(error, UnavailableError):
-                await self._abandon(id)
+                await self.abandon(id)
             raise
 
     async def wait(self, id: str, timeout: float | None) -> Json:
@@ -79,7 +82,7 @@ class Runs:
         raise TimeoutError(f'The {self._kind} "{id}" gave no result within {timeout:g} s.') from outage
 
     async def run(self, request: Json, id: str | None) -> Json:
-        backstop = self._backstop_of(request)
+        backstop = self.backstop_of(request)
         state = await self.submit(request, id)
         if is_final(state):
             return state
@@ -88,7 +91,7 @@ class Runs:
         try:
             return await self.wait(state["id"], backstop)
         except TimeoutError as error:
-            last = await self._abandon(state["id"])
+            last = await self.abandon(state["id"])
             # It had finished, and only the news was late.
             if last and is_final(last) and last["status"] != "aborted":
                 return last
@@ -97,23 +100,23 @@ class Runs:
         except (NotFoundError, GeneratorExit):
             raise
         except BaseException:
-            await self._abandon(state["id"])
+            await self.abandon(state["id"])
             raise
 
-    def _backstop_of(self, request: Json) -> float:
+    def backstop_of(self, request: Json) -> float:
         limits = request.get("limits")
         if isinstance(limits, Mapping) and "client_timeout_sec" in limits:
             return seconds("limits.client_timeout_sec", limits["client_timeout_sec"])
         return self._backstop
 
     def _encode(self, request: Json) -> tuple[bytes, float]:
-        backstop = self._backstop_of(request)
+        backstop = self.backstop_of(request)
         limits = request.get("limits", {})
         if isinstance(limits, Mapping):
             request = {**request, "limits": {**limits, "client_timeout_sec": backstop}}
-        return json.dumps(request, default=_plain, allow_nan=False).encode(), backstop
+        return encode(request), backstop
 
-    async def _abandon(self, id: str) -> Json | None:
+    async def abandon(self, id: str) -> Json | None:
         """Cancels on the way out of another error, so it raises none of its own."""
         give_up_at = time.monotonic() + CANCEL_PATIENCE_SEC
 
@@ -128,12 +131,3 @@ class Runs:
             return None
 
         return await despite_cancellation(delete)
-
-
-def _plain(value: Any) -> Any:
-    """Trainers' requests hold numpy numbers and configuration mappings."""
-    if isinstance(value, Mapping):
-        return dict(value)
-    if hasattr(value, "tolist"):
-        return value.tolist()
-    raise TypeError(f"A request cannot hold a {type(value).__name__}: it is sent as JSON.")

@@ -14,6 +14,7 @@ from .._errors import AuthenticationError, InvalidRequestError, NotFoundError, U
 from .._gateway import log
 from .._requests import merged, sample_request
 from .._results import Json, TrialResult
+from .._rows import row_inputs
 from .._tasks import discard
 from ._sequences import trainable
 
@@ -53,11 +54,11 @@ _running: dict["asyncio.Task[TrialResult]", _Call] = {}
 async def run(
     base_url: str, prompt: Any, request_kwargs: Json | None = None, metadata: Json | None = None, **_: Any
 ) -> dict[str, Any]:
-    """The agent function. Its `reward` is None unless the trial is scored. The task has its own prompt."""
+    """The agent function. Its `reward` is None unless the trial is scored. """
     # A trial has its session's id, so that miles's logs lead to it.
     call, id = _call.get(_Call()), base_url.rpartition("/")[2]
     try:
-        result = await _trial(call, id, base_url, request_kwargs or {}, metadata or {})
+        result = await _trial(call, id, base_url, request_kwargs or {}, metadata or {}, prompt)
         call.metadata = _metadata_of(result) if result else _unscored(id, "aborted")
     except Exception as error:
         # miles would log it and draw the next sample, without end.
@@ -117,15 +118,16 @@ def _add_arguments(parser: Any) -> None:
 generate.add_arguments = _add_arguments  # type: ignore[attr-defined]
 
 
-async def _trial(call: _Call, id: str, base_url: str, sampling: Json, row: Json) -> TrialResult | None:
+async def _trial(call: _Call, id: str, base_url: str, sampling: Json, row: Json, prompt: Any) -> TrialResult | None:
     """None if it was flushed."""
     # The hook can come while miles is still opening the session.
     if call.is_flushed:
         return None
-    settings = read_settings(call.input and getattr(call.input.args, "trialflow", None), ("url", "request"))
+    settings = read_settings(call.input and getattr(call.input.args, "trialflow", None), ("url", "request", "from_row"))
     if settings.url is None and "TRIALFLOW_URL" not in os.environ:
         settings = dataclasses.replace(settings, url=os.environ.get("AGENT_SERVER_URL"))
     request = _request(call, settings.request, base_url, sampling, row)
+    request = merged(request, row_inputs({"metadata": row, "prompt": prompt}, settings.from_row))
     task = asyncio.create_task(settings.client.run(request, id=id))
     _running[task] = call
     try:

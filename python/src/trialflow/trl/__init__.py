@@ -2,12 +2,13 @@
 
 from typing import TYPE_CHECKING, Any
 
+from ._environment import SandboxEnvironment
 from ._rollout import Rollout, trial_reward
 
 if TYPE_CHECKING:
     from ._trainer import TrialTrainer
 
-__all__ = ["Rollout", "TrialTrainer", "trial_reward"]
+__all__ = ["Rollout", "SandboxEnvironment", "TrialTrainer", "trial_reward"]
 
 
 def __getattr__(name: str) -> Any:

@@ -12,6 +12,7 @@ from .._bridge import Generation, check_routing, run_bridged
 from .._errors import TrialflowError
 from .._gateway import log
 from .._requests import merged, sample_request
+from .._rows import row_inputs
 from .._results import Json
 from .._samples import Sample, placeholder
 from ._groups import member_of
@@ -85,6 +86,8 @@ class TrialAgentLoop(AgentLoopBase):
             policy={"sampling": {key: value for key, value in sampling_params.items() if key != "logprobs"}},
             limits=limits,
             **row_fields(row),
+            # verl keeps the prompt's messages under another name.
+            **row_inputs({**row, "prompt": row.get("raw_prompt")}, self._settings.from_row),
         )
 
     async def _generate(self, trial: str, ids: list[int], sampling: dict[str, Any]) -> Generation:
