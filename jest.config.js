@@ -2,7 +2,7 @@
 const SLOW = [
   'workflows/(deadlines|groups)',
   'temporal/(visibility|secure-temporal)',
-  'activities/agent/mini-peer',
+  'activities/agent/(mini-peer|external|adapters)',
   'activities/phases/(resume|docker|interruptions|blame|integrity|floods)',
   'activities/sandbox/(allowlist|compose|docker-images|docker-clients|rootfs|faults)',
   'activities/workspace/rewards',

@@ -171,6 +171,7 @@ export class Doors {
           this.remember(id, door);
           return await use(door);
         } catch (error) {
+          if (error instanceof HostUnreachableError) this.known.delete(id);
           if (!(error instanceof Away)) throw error;
           why = error.message;
           if (refused?.key !== door.open.key) refused = { key: door.open.key, since: Date.now() };

@@ -151,6 +151,7 @@ export class Sandbox implements AsyncDisposable {
   private async patiently<T>(call: () => Promise<T>): Promise<T> {
     for (;;) {
       try {
+        this.signal.throwIfAborted();
         return await despiteOutage(call, this.signal);
       } catch (error) {
         // Its verifier may be running, and a cancel would turn the policy's score into a null.

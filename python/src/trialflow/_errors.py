@@ -6,6 +6,10 @@ class InvalidRequestError(TrialflowError):
     """400 or 413. The message names what is wrong."""
 
 
+class ContextOverflowError(InvalidRequestError):
+    """The conversation does not fit the model. Shorten it, or submit."""
+
+
 class AuthenticationError(TrialflowError):
     """401 or 403: the token is missing or wrong."""
 
@@ -39,6 +43,7 @@ ERROR_BY_STATUS: dict[int, type[TrialflowError]] = {
     413: InvalidRequestError,
 }
 ERROR_BY_CODE: dict[str, type[Exception]] = {
+    "context_length_exceeded": ContextOverflowError,
     "ended": TrialEndedError,
     "no_such_file": FileNotFoundError,
     "not_a_file": IsADirectoryError,

@@ -15,7 +15,7 @@ from dataclasses import dataclass
 from typing import Any, BinaryIO
 
 from ._background import in_background
-from ._errors import BackstopError, InvalidRequestError, NotFoundError, TrialEndedError, TrialflowError
+from ._errors import ERROR_BY_CODE, BackstopError, ConflictError, InvalidRequestError, NotFoundError, TrialEndedError, TrialflowError
 from ._gateway import Gateway, encode
 from ._requests import merged
 from ._results import Json, TrialResult, trial_result
@@ -85,7 +85,10 @@ class AsyncSandbox:
         self._stop_keeping = weakref.finalize(self, keeper.cancel)
         try:
             await self._enter(None)
-        except BaseException:
+        except BaseException as error:
+            # It has ended, or it is another agent's.
+            if isinstance(error, ConflictError):
+                self._settled.set()
             await self.close()
             raise
 
@@ -143,7 +146,7 @@ class AsyncSandbox:
         data = reply.json()
         # After a long wait, the status had to go out before the answer was known.
         if "error" in data:
-            raise InvalidRequestError(data["error"]["message"])
+            raise ERROR_BY_CODE.get(data["error"]["code"], InvalidRequestError)(data["error"]["message"])
         return dict(data["choices"][0]["message"])
 
     async def next_step(self) -> bool:

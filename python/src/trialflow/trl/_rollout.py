@@ -52,11 +52,12 @@ class Rollout:
         overrides = _settings(trainer.args) | {"labels": {"step": str(step)}}
         if not training:
             overrides |= {"credit": None, "labels": {"eval_step": str(step)}}
+        inputs: list[Json] = getattr(trainer, "row_inputs", [{}] * len(prompts))
         requests = [
             sample_request(
-                self._request, task=_task(prompt), sample=row % group_size, weight_version=step, **overrides
+                self._request, task=_task(prompt), sample=row % group_size, weight_version=step, **overrides, **own
             )
-            for row, prompt in enumerate(prompts, first_row)
+            for row, (prompt, own) in enumerate(zip(prompts, inputs, strict=True), first_row)
         ]
         tokenizer = getattr(trainer.processing_class, "tokenizer", trainer.processing_class)
         samples = block_on(run_samples(self._client._async, requests, pad_id=tokenizer.pad_token_id))
