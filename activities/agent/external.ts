@@ -15,6 +15,8 @@ import { Cutoff, Stop, type Session } from './session';
 
 /** A retry can overtake the hang-up before it. */
 const HANG_UP_MS = 250;
+/** An owner that is waiting for the sandbox may take this long to find it. */
+const NOTICE_MS = 2500;
 
 /** The agent's owner has gone silent. */
 export class Abandoned extends Error {}
@@ -52,7 +54,8 @@ export class ExternalLoop {
     const cutoff = setTimeout(() => this.checkTime(), Math.max(session.cutoffAt - Date.now(), 0));
     try {
       await orders.mendSnapshots();
-      await this.visit(open);
+      await open();
+      if (this.visitors === 0) this.awaitOwner(NOTICE_MS);
       return await untilAborted(new Promise<never>(() => undefined), this.signal);
     } catch (ending) {
       this.over.abort(ending);
@@ -154,12 +157,13 @@ export class ExternalLoop {
     }
   }
 
-  private awaitOwner(): void {
+  private awaitOwner(graceMs = 0): void {
     const { context, turn } = this.session;
     const seconds = this.spec.agent.idle_timeout_sec ?? DEFAULT_IDLE_SEC;
     if (!this.orders.areRunning && !this.calls?.underWay.size) context.report({ turn, doing: 'sampling' });
+    this.idle?.stop();
     this.idle = new WorkClock();
-    this.idle.after(1000 * seconds, () =>
+    this.idle.after(1000 * seconds + graceMs, () =>
       this.over.abort(new Abandoned(`Its caller was silent for ${seconds} s (agent.idle_timeout_sec).`)),
     );
   }

@@ -62,7 +62,7 @@ class Deployment:
         worker_ready()
 
     def start_gateway(self):
-        ready = self._spawn("gateway ready", "serve", "--no-worker", "--port", str(self.port))
+        ready = self._spawn("gateway ready", "serve", "--no-worker", "--allow-task-upload", "--port", str(self.port))
         self.gateway = self.processes[-1]
         self.url = ready()["url"]
         self.port = int(self.url.rpartition(":")[2])
@@ -115,6 +115,11 @@ class Server(ThreadingHTTPServer):
         class Handler(BaseHTTPRequestHandler):
             def respond(self):
                 body = self.rfile.read(int(self.headers.get("content-length", 0)))
+                while "transfer-encoding" in self.headers:
+                    size = int(self.rfile.readline(), 16)
+                    body += self.rfile.read(size + 2)[:size]
+                    if size == 0:
+                        del self.headers["transfer-encoding"]
                 if reply := answer(self.command, self.path, self.headers, body):
                     content = json.dumps(reply[1], separators=(",", ":")).encode()
                     with contextlib.suppress(ConnectionError):

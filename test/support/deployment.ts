@@ -180,6 +180,17 @@ export class Deployment {
     });
   }
 
+  /** The payloads of a workflow's history. */
+  async historyText(id: string) {
+    const textIn = (value) =>
+      ArrayBuffer.isView(value)
+        ? Buffer.from(value as Uint8Array).toString()
+        : Object.values(typeof value === 'object' ? (value ?? {}) : {})
+            .map(textIn)
+            .join('');
+    return textIn(await this.temporal.workflow.getHandle(id).fetchHistory());
+  }
+
   /** Waits until the trial's heartbeat says that a pause holds it. */
   held(id: string) {
     return eventually(`${id} to be paused`, async () => {

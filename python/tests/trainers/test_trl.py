@@ -1,6 +1,7 @@
 """A real optimizer step of TRL, judged on the micro-batches that reach its loss."""
 
 import contextlib
+import functools
 import json
 from dataclasses import dataclass
 
@@ -13,8 +14,9 @@ from scripted import SCRIPTS, reply_ids
 from support import SOLVE, Server
 from transformers import LlamaConfig, LlamaForCausalLM, PreTrainedTokenizerFast
 from trl import GRPOConfig, GRPOTrainer
+from trl.chat_template_utils import qwen3_chat_template
 
-from trialflow.trl import Rollout, TrialTrainer, trial_reward
+from trialflow.trl import Rollout, SandboxEnvironment, TrialTrainer, trial_reward
 
 pytestmark = pytest.mark.filterwarnings("ignore:You are using 'rollout_func'")
 
@@ -44,7 +46,7 @@ def standardized(reward, rewards):
 def step(deployment, engine, tmp_path):
     """Trains one step on one group. Gives the trainer, and the rows, most trained tokens first."""
 
-    def step(scripts, trainer_class=TrialTrainer, config=None, task="hello", **options):
+    def step(scripts, trainer_class=TrialTrainer, config=None, task="hello", columns=None, **options):
         engine.scripts = list(scripts)
         tokenizer = PreTrainedTokenizerFast.from_pretrained(deployment.folder / "tokenizers/tiny")
         sizes = {"hidden_size": 16, "intermediate_size": 16, "num_hidden_layers": 1, "num_attention_heads": 2}
@@ -79,7 +81,7 @@ def step(deployment, engine, tmp_path):
                 for row in zip(ids, mask, advantages, gradient, strict=True):
                     rows.append(Row(*(tensor.numpy() for tensor in row)))
 
-        dataset = Dataset.from_dict({"prompt": [task]})
+        dataset = Dataset.from_dict({"prompt": [task]} | (columns or {}))
         args = GRPOConfig(str(tmp_path), **settings | (config or {}))
         trainer = Watched(model, args=args, train_dataset=dataset, processing_class=tokenizer, **options)
         trainer.train()
@@ -217,3 +219,59 @@ def test_evaluation_scores_its_trials_and_spends_nothing_on_credit(step, engine,
 
     assert trainer.state.log_history[-1]["eval_reward"] == 0.5
     assert [trial.credit for trial in client.list_trials({"run": id, "eval_step": "1"})] == [None, None]
+
+
+def test_a_rows_own_instruction_reaches_its_trial(step, engine, client):
+    columns = {"instruction": ["Mine."], "metadata": [{"patch": "gold"}]}
+    step(["solves", "misses"], columns=columns, request=engine.request(), client=client, from_row=["instruction"])
+
+    requests = [client.request(id)["request"] for id in engine.script_of]
+    assert [(each["instruction"], each.get("metadata")) for each in requests] == [("Mine.", None)] * 2
+
+
+@pytest.mark.filterwarnings("ignore:You are using 'environment_factory'")
+def test_an_environment_trains_on_its_rewards_and_never_on_a_failure(deployment, client, tmp_path):
+    tokenizer = PreTrainedTokenizerFast.from_pretrained(deployment.folder / "tokenizers/tiny")
+    tokenizer.chat_template = qwen3_chat_template
+    sizes = {"hidden_size": 16, "intermediate_size": 16, "num_hidden_layers": 1, "num_attention_heads": 2}
+    model = LlamaForCausalLM(LlamaConfig(vocab_size=len(tokenizer), **sizes))
+    commands, advantages, boxes = [SOLVE, "ls", "ls", SOLVE], [], []
+
+    def call(command):
+        return f'<tool_call>\n{json.dumps({"name": "bash", "arguments": {"command": command}})}\n</tool_call>'
+
+    class Scripted(GRPOTrainer):
+        def _generate_single_turn(self, prompt_ids, *_, **__):
+            is_first = "<tool_response>" not in tokenizer.decode(prompt_ids[0])
+            if is_first:
+                assert 'Write "hello"' in tokenizer.decode(prompt_ids[0])
+                boxes.extend(each.sandbox.id for each in self.environments)
+                client.cancel(boxes[-1])
+                client.wait(boxes[-1])
+            texts = map(call, commands) if is_first else ["Done."] * len(prompt_ids)
+            return [tokenizer.encode(f"{text}<|im_end|>") for text in texts], None, None
+
+        def _generate_and_score_completions(self, inputs):
+            batch = super()._generate_and_score_completions(inputs)
+            advantages.append(batch["advantages"].tolist())
+            return batch
+
+    settings = {"num_generations": 4, "per_device_train_batch_size": 4, "max_completion_length": 1000}
+    trainer = Scripted(
+        model,
+        args=GRPOConfig(str(tmp_path), max_steps=2, use_cpu=True, bf16=False, save_strategy="no", **settings),
+        train_dataset=Dataset.from_list([{"task": "hello", "prompt": [{"role": "user", "content": ""}]}]),
+        processing_class=tokenizer,
+        environment_factory=functools.partial(SandboxEnvironment, client=client),
+    )
+    trainer.train()
+
+    assert advantages == [pytest.approx([*standardized(np.array([1, 0, 0]), [1, 0, 0]), 0], abs=1e-4)] * 2
+    assert [client.wait(id).status for id in boxes] == (["scored"] * 3 + ["aborted"]) * 2
+
+    # A batch that ended without its rewards.
+    environment = trainer.environments[0]
+    environment.reset(task="hello")
+    unscored = environment.sandbox.id
+    environment.reset(task="hello")
+    assert (client.wait(unscored).status, environment.get_reward()) == ("aborted", 0)

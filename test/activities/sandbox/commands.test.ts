@@ -180,6 +180,23 @@ describeEachSandbox('commands', (host) => {
     },
   );
 
+  test('standard error is kept apart if asked, with its own limit, and standard input arrives', async () => {
+    const apart = { separateStderr: true, maxOutputBytes: 8 };
+    const quick = { ...apart, id: unique(), stdin: 'a\0b' };
+    for (const script of ['wc -c; echo no >/dev/stderr', 'exit 1'])
+      expect(await run(sandbox, script, quick)).toMatchObject({
+        output: '3\n',
+        stderr: 'no\n',
+        returncode: 0,
+      });
+    const flood = `{ printf head; head -c 3000000 /dev/zero; printf tail; } >&2; sleep 0.1; echo out; sleep 60 &`;
+    expect(await run(sandbox, flood, { ...apart, env: { BASH_ENV: '/dev/null' } })).toMatchObject({
+      output: 'out\n',
+      stderr: 'head\n[3000000 bytes of output dropped]\ntail',
+    });
+    expect(await run(sandbox, ':', apart)).toMatchObject({ output: '', stderr: '' });
+  });
+
   test('output is cut between characters', async () => {
     expect(await outputOf(sandbox, 'printf ééééé', { maxOutputBytes: 6 })).toBe(
       'é\n[6 bytes of output dropped]\né',

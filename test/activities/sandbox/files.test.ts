@@ -17,6 +17,9 @@ describeEachSandbox('files', (host) => {
     await sandbox.writeFile(at('data'), Buffer.from('what was there before'));
     await sandbox.writeFile(at('data'), bytes);
     expect((await sandbox.readFile(at('data'), 10_000_000)).equals(bytes)).toBe(true);
+    expect(
+      (await sandbox.readFile(at('data'), 2_000_000, { piece: 2 })).equals(bytes.subarray(4_000_000)),
+    ).toBe(true);
   });
 
   test.each(['with space', `it's "quoted"`, '-n', '$(echo x)*', 'new\nline', 'é中', 'back\\slash'])(
