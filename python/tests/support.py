@@ -62,7 +62,9 @@ class Deployment:
         worker_ready()
 
     def start_gateway(self):
-        ready = self._spawn("gateway ready", "serve", "--no-worker", "--allow-task-upload", "--port", str(self.port))
+        ready = self._spawn(
+            "gateway ready", "serve", "--no-worker", "--allow-task-upload", "--port", str(self.port)
+        )
         self.gateway = self.processes[-1]
         self.url = ready()["url"]
         self.port = int(self.url.rpartition(":")[2])

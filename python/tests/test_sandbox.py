@@ -36,7 +36,11 @@ def test_commands_and_files(client, tmp_path):
         box.upload(tmp_path / "sent", "a/b")
         box.download("a/b", tmp_path / "back")
         assert (tmp_path / "back").read_bytes() == box.read("a/b") == data
-        for path, error in [("no", FileNotFoundError), ("a", IsADirectoryError), ("/etc/passwd", PermissionError)]:
+        for path, error in [
+            ("no", FileNotFoundError),
+            ("a", IsADirectoryError),
+            ("/etc/passwd", PermissionError),
+        ]:
             with pytest.raises(error, match=path):
                 box.download(path, tmp_path / "back")
         assert sorted(os.listdir(tmp_path)) == ["back", "sent"]

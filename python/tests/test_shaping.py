@@ -16,7 +16,9 @@ def test_shaped_rewards_get_new_advantages_and_a_failed_member_stays_out(client,
     shaped = client.shaped(group, lambda trial: trial.reward - 0.1 * len(client.tokens(trial.id).turn_spans))
 
     assert sorted(shaped.rewards) == pytest.approx([-0.1, -0.1, 0.7])
-    assert shaped.advantages == pytest.approx((shaped.rewards - 0.5 / 3) / shaped.rewards.std(ddof=1), abs=1e-4)
+    assert shaped.advantages == pytest.approx(
+        (shaped.rewards - 0.5 / 3) / shaped.rewards.std(ddof=1), abs=1e-4
+    )
     assert [(m.reward, m.advantage) for m in shaped.members if m.status == "failed"] == [(None, None)]
     level = client.shaped(group, lambda trial: None if trial.reward else 5)
     assert (len(level.trial_ids), list(level.advantages), level.has_variance) == (2, [0, 0], False)

@@ -49,7 +49,9 @@ def read_settings(given: object, known: Sequence[str] = SETTINGS) -> Settings:
     mode = credit_mode(values.get("credit_mode", "localized"))
     if "credit_mode" in values and "credit" not in request:
         raise ValueError("trialflow.credit_mode has no effect unless trialflow.request.credit is set.")
-    return Settings(values.get("url"), request, mode, values.get("bridge_host"), row_keys(values.get("from_row")))
+    return Settings(
+        values.get("url"), request, mode, values.get("bridge_host"), row_keys(values.get("from_row"))
+    )
 
 
 def _mapping(name: str, value: object) -> Json:

@@ -87,7 +87,7 @@ class AsyncClient:
         at_once: int | None = None,
         shape: Shape | None = None,
     ) -> AsyncGenerator[tuple[int, GroupResult], None]:
-        """Yields (index of the request, group) until `count` groups with variance are in, and cancels the rest.
+        """Yields (index of the request, group) until `count` have variance, and cancels the rest.
 
         Args:
             requests: Read as they are needed, so there may be no end to them. If there is, it yields fewer.
@@ -115,8 +115,10 @@ class AsyncClient:
             rewards.append(await reward if inspect.isawaitable(reward) else reward)
         return with_rewards(group, rewards)
 
-    def sandbox(self, task: str | os.PathLike[str] | Json, *, id: str | None = None, **fields: Any) -> AsyncSandbox:
-        """A trial whose loop is yours, for `async with`. Give a task and any fields of a request, or a request."""
+    def sandbox(
+        self, task: str | os.PathLike[str] | Json, *, id: str | None = None, **fields: Any
+    ) -> AsyncSandbox:
+        """A trial whose loop is yours, for `async with`. Give a request, or a task and other fields."""
         request = task if isinstance(task, Mapping) else {"task": task}
         return AsyncSandbox(self._gateway, self._trials, {**request, **fields}, id)
 

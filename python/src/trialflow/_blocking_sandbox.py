@@ -51,7 +51,13 @@ class Sandbox:
     ) -> CommandResult:
         return block_on(
             self._async.run(
-                command, timeout=timeout, cwd=cwd, env=env, user=user, stdin=stdin, separate_stderr=separate_stderr
+                command,
+                timeout=timeout,
+                cwd=cwd,
+                env=env,
+                user=user,
+                stdin=stdin,
+                separate_stderr=separate_stderr,
             )
         )
 

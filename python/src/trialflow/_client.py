@@ -1,4 +1,5 @@
 import asyncio
+import functools
 import os
 from collections.abc import AsyncIterator, Callable, Generator, Iterable, Mapping
 from typing import Any
@@ -56,7 +57,7 @@ class Client:
         at_once: int | None = None,
         shape: Callable[[TrialResult], float | None] | None = None,
     ) -> Generator[tuple[int, GroupResult], None, None]:
-        """Yields (index of the request, group) until `count` groups with variance are in, and cancels the rest."""
+        """Yields (index of the request, group) until `count` have variance, and cancels the rest."""
 
         # The caller's code may use this client, which would never answer on its own thread.
         async def drawn() -> AsyncIterator[Json]:
@@ -64,15 +65,19 @@ class Client:
             while (request := await asyncio.to_thread(next, source, None)) is not None:
                 yield request
 
-        aside = shape and (lambda result: asyncio.to_thread(shape, result))
-        return iterate(self._async.groups_with_variance(drawn(), n, count=count, at_once=at_once, shape=aside))
+        aside = None if shape is None else functools.partial(asyncio.to_thread, shape)
+        return iterate(
+            self._async.groups_with_variance(drawn(), n, count=count, at_once=at_once, shape=aside)
+        )
 
     def shaped(self, group: GroupResult, shape: Callable[[TrialResult], float | None]) -> GroupResult:
         """The group with the rewards that `shape` gives its members' results, and the advantages of those."""
         return with_rewards(group, [shape(result) for result in self.member_results(group)])
 
-    def sandbox(self, task: str | os.PathLike[str] | Json, *, id: str | None = None, **fields: Any) -> Sandbox:
-        """A trial whose loop is yours, for `with`. Give a task and any fields of a request, or a request."""
+    def sandbox(
+        self, task: str | os.PathLike[str] | Json, *, id: str | None = None, **fields: Any
+    ) -> Sandbox:
+        """A trial whose loop is yours, for `with`. Give a request, or a task and other fields."""
         return Sandbox(self._async.sandbox(task, id=id, **fields))
 
     def upload_task(self, folder: str | os.PathLike[str]) -> str:

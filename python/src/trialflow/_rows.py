@@ -26,7 +26,9 @@ def row_inputs(row: Json, keys: Sequence[str]) -> dict[str, Any]:
 
     def given(key: str) -> Any:
         values = (place.get(key) for place in places if key in keys)
-        return next((each for each in values if each is not None and not (isinstance(each, str) and not each)), None)
+        return next(
+            (each for each in values if each is not None and not (isinstance(each, str) and not each)), None
+        )
 
     inputs = _prompt(given("prompt")) | {key: given(key) for key in ROW_KEYS[:2] if given(key) is not None}
     if (env := _mapping(given("env"))) is not None:

@@ -15,7 +15,15 @@ from dataclasses import dataclass
 from typing import Any, BinaryIO
 
 from ._background import in_background
-from ._errors import ERROR_BY_CODE, BackstopError, ConflictError, InvalidRequestError, NotFoundError, TrialEndedError, TrialflowError
+from ._errors import (
+    ERROR_BY_CODE,
+    BackstopError,
+    ConflictError,
+    InvalidRequestError,
+    NotFoundError,
+    TrialEndedError,
+    TrialflowError,
+)
 from ._gateway import Gateway, encode
 from ._requests import merged
 from ._results import Json, TrialResult, trial_result
@@ -39,7 +47,7 @@ class CommandResult:
 class AsyncSandbox:
     """Made by `AsyncClient.sandbox`. Calls may overlap, and each rides out an outage.
 
-    Once the agent has ended, as at its time limit, calls raise TrialEndedError, and `submit` gives the result.
+    Once the agent has ended, as at a limit, calls raise TrialEndedError, and `submit` gives the result.
     """
 
     instruction: str
@@ -103,7 +111,7 @@ class AsyncSandbox:
         stdin: str | bytes | None = None,
         separate_stderr: bool = False,
     ) -> CommandResult:
-        """Runs bash source, exactly once. The default `timeout` is the request's agent.command_timeout_sec."""
+        """Runs bash source, exactly once. The default `timeout` is agent.command_timeout_sec."""
         order = _given(command=command, timeout_sec=timeout, cwd=cwd, env=env, user=user)
         if isinstance(stdin, bytes):
             order["stdin_base64"] = base64.b64encode(stdin).decode()
@@ -112,7 +120,9 @@ class AsyncSandbox:
         if separate_stderr:
             order["separate_stderr"] = True
         answer = await self._held("PUT", f"/commands/{next(self._numbers)}", self.step, encode(order))
-        return CommandResult(answer["output"], answer["returncode"], answer["timed_out"], answer.get("stderr"))
+        return CommandResult(
+            answer["output"], answer["returncode"], answer["timed_out"], answer.get("stderr")
+        )
 
     async def write(self, path: str, content: str | bytes, *, user: User = None) -> None:
         """Makes the file's folder too. Like `read`, it raises Python's own errors for files."""
@@ -140,9 +150,11 @@ class AsyncSandbox:
                 os.remove(draft)
 
     async def chat(self, messages: Sequence[Json], tools: Sequence[Json] | None = None) -> dict[str, Any]:
-        """The policy's next message. Send the whole conversation each time, and the trial keeps exact tokens."""
+        """The policy's next message. Send the whole conversation each time."""
         body, key = encode(_given(messages=messages, tools=tools)), {"idempotency-key": uuid.uuid4().hex}
-        reply = await self._call("POST", "/model/v1/chat/completions", {"step": self.step}, body=body, headers=key)
+        reply = await self._call(
+            "POST", "/model/v1/chat/completions", {"step": self.step}, body=body, headers=key
+        )
         data = reply.json()
         # After a long wait, the status had to go out before the answer was known.
         if "error" in data:
@@ -162,7 +174,7 @@ class AsyncSandbox:
         return False
 
     async def submit(self) -> TrialResult:
-        """Has the work verified, in this step and any that follow. It also gives the result of a trial that has ended."""
+        """Has this step and any later ones verified. It also gives the result of a trial that has ended."""
         while await self.next_step():
             pass
         return trial_result(await self._trials.wait(self.id, max(self._left_sec(), POLL_SEC)))
@@ -202,7 +214,9 @@ class AsyncSandbox:
             raise BackstopError(f'The trial "{self.id}" has passed its backstop.')
         hold = POLL_SEC if "wait" in params else left
         try:
-            return await self._gateway.call(method, self._path + route, params=params, patience=left, hold=hold, **options)
+            return await self._gateway.call(
+                method, self._path + route, params=params, patience=left, hold=hold, **options
+            )
         except TrialEndedError:
             # Its verifier may be running, and a cancel would turn the policy's score into a null.
             if self.step + 1 == self.steps:
@@ -220,12 +234,14 @@ def _given(**values: Any) -> dict[str, Any]:
 
 
 async def _keep(gateway: Gateway, trials: Runs, id: str, every_sec: float, settled: threading.Event) -> None:
-    """Shows the trial that its owner is there. It is cancelled when the sandbox is dropped, or Python exits."""
+    """Shows that the owner is there. It is cancelled when the sandbox is dropped, or Python exits."""
     try:
         while not settled.is_set():
             await asyncio.sleep(every_sec)
             try:
-                await gateway.call("GET", f"{trials.path(id)}/sandbox", params={"wait": POLL_SEC}, hold=POLL_SEC)
+                await gateway.call(
+                    "GET", f"{trials.path(id)}/sandbox", params={"wait": POLL_SEC}, hold=POLL_SEC
+                )
             except (TrialEndedError, NotFoundError):
                 return
             except TrialflowError:

@@ -14,11 +14,17 @@ def with_rewards(group: GroupResult, rewards: Sequence[float | None]) -> GroupRe
     kept = {id: float(new) for id, new in zip(group.trial_ids, rewards, strict=True) if new is not None}
     for id, reward in kept.items():
         if not math.isfinite(reward):
-            raise ValueError(f'The shaped reward of "{id}" is {reward}. Give a finite number, or None to leave it out.')
+            raise ValueError(
+                f'The shaped reward of "{id}" is {reward}. Give a finite number, or None to leave it out.'
+            )
     values = list(kept.values())
     advantages = dict(zip(kept, group_advantages(values, [0] * len(values)).tolist(), strict=True))
     members = [
-        {**member, "reward": kept.get(member["id"], member["reward"]), "advantage": advantages.get(member["id"])}
+        {
+            **member,
+            "reward": kept.get(member["id"], member["reward"]),
+            "advantage": advantages.get(member["id"]),
+        }
         for member in group.raw["members"]
     ]
     baseline = {"trial_ids": list(kept), "rewards": values, "advantages": list(advantages.values())}

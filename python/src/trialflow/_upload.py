@@ -38,7 +38,9 @@ async def _upload(gateway: Gateway, folder: Path) -> str:
             _digests[folder] = (fingerprint, digest)
             if name := await _stored(gateway, digest):
                 return name
-            reply = await gateway.json("PUT", "/v1/tasks", body=archive, patience=PATIENCE_SEC, hold=PATIENCE_SEC)
+            reply = await gateway.json(
+                "PUT", "/v1/tasks", body=archive, patience=PATIENCE_SEC, hold=PATIENCE_SEC
+            )
         for warning in reply["warnings"]:
             log.warning("%s: %s", folder, warning)
         return str(reply["task"])
@@ -52,7 +54,7 @@ async def _stored(gateway: Gateway, digest: str) -> str | None:
 
 
 def _survey(folder: Path) -> tuple[dict[str, Path], int]:
-    """By their names in the tar. Tasks often share a part through a link at their top, so those are followed."""
+    """By their names in the tar. Tasks often share a part through a link at the top, so those are followed."""
     entries = {}
     for top in folder.iterdir():
         if top.name != ".git" and top.exists():

@@ -1,4 +1,4 @@
-"""mini-swe-agent 2 on a trialflow sandbox: `mini --environment-class trialflow.minisweagent.SandboxEnvironment`."""
+"""For mini-swe-agent 2: `mini --environment-class trialflow.minisweagent.SandboxEnvironment`."""
 
 import dataclasses
 from typing import Any
@@ -35,19 +35,25 @@ class SandboxEnvironment:
         if "task" not in settings:
             raise ValueError("Name the trialflow task, as with: -c mini.yaml -c environment.task=NAME")
         if unknown := [key for key in settings if key not in known]:
-            raise ValueError(f"There is no setting environment.{unknown[0]}. The settings are: {', '.join(known)}.")
+            raise ValueError(
+                f"There is no setting environment.{unknown[0]}. The settings are: {', '.join(known)}."
+            )
         self.config = Config(**settings)
         self.result: TrialResult | None = None
         self.sandbox = Client(self.config.url).sandbox({**self.config.request, "task": str(self.config.task)})
         self.sandbox.start()
         self._uname: dict[str, str] = {}
 
-    def execute(self, action: dict[str, Any], cwd: str = "", *, timeout: float | None = None) -> dict[str, Any]:
+    def execute(
+        self, action: dict[str, Any], cwd: str = "", *, timeout: float | None = None
+    ) -> dict[str, Any]:
         """Any failure of trialflow's is raised, so that the model never takes it for a command's output."""
         timeout = timeout or self.config.timeout
         env = {name: str(value) for name, value in self.config.env.items()}
         try:
-            run = self.sandbox.run(action.get("command", ""), timeout=timeout, cwd=cwd or self.config.cwd or None, env=env)
+            run = self.sandbox.run(
+                action.get("command", ""), timeout=timeout, cwd=cwd or self.config.cwd or None, env=env
+            )
         except TrialEndedError:
             raise self._exit("") from None
         first, _, rest = run.output.lstrip().partition("\n")
@@ -66,19 +72,35 @@ class SandboxEnvironment:
     def get_template_vars(self, **more: Any) -> dict[str, Any]:
         """`instruction` is the task's own."""
         if not self._uname:
-            lines = self.sandbox.run("; ".join(f"uname {flag}" for flag in UNAME.values())).output.splitlines()
+            lines = self.sandbox.run(
+                "; ".join(f"uname {flag}" for flag in UNAME.values())
+            ).output.splitlines()
             self._uname = dict(zip(UNAME, lines, strict=False))
-        return {**dataclasses.asdict(self.config), **self._uname, "instruction": self.sandbox.instruction, **more}
+        return {
+            **dataclasses.asdict(self.config),
+            **self._uname,
+            "instruction": self.sandbox.instruction,
+            **more,
+        }
 
     def serialize(self) -> dict[str, Any]:
         kind = f"{type(self).__module__}.{type(self).__name__}"
         # The URL may hold the token.
         config = {"environment": dataclasses.asdict(self.config) | {"url": None}, "environment_type": kind}
-        return {"info": {"config": config, "trialflow": self.result.raw if self.result else {"id": self.sandbox.id}}}
+        return {
+            "info": {
+                "config": config,
+                "trialflow": self.result.raw if self.result else {"id": self.sandbox.id},
+            }
+        }
 
     def _exit(self, submission: str) -> Exception:
         result = self.submit()
-        status = "Submitted" if result.stop_reason == "submitted" else f"trialflow: {result.stop_reason or result.status}"
+        status = (
+            "Submitted"
+            if result.stop_reason == "submitted"
+            else f"trialflow: {result.stop_reason or result.status}"
+        )
         extra = {"exit_status": status, "submission": submission, "reward": result.reward}
         error: Exception = Submitted({"role": "exit", "content": submission, "extra": extra})
         return error

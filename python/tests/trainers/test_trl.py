@@ -223,7 +223,13 @@ def test_evaluation_scores_its_trials_and_spends_nothing_on_credit(step, engine,
 
 def test_a_rows_own_instruction_reaches_its_trial(step, engine, client):
     columns = {"instruction": ["Mine."], "metadata": [{"patch": "gold"}]}
-    step(["solves", "misses"], columns=columns, request=engine.request(), client=client, from_row=["instruction"])
+    step(
+        ["solves", "misses"],
+        columns=columns,
+        request=engine.request(),
+        client=client,
+        from_row=["instruction"],
+    )
 
     requests = [client.request(id)["request"] for id in engine.script_of]
     assert [(each["instruction"], each.get("metadata")) for each in requests] == [("Mine.", None)] * 2
@@ -238,7 +244,7 @@ def test_an_environment_trains_on_its_rewards_and_never_on_a_failure(deployment,
     commands, advantages, boxes = [SOLVE, "ls", "ls", SOLVE], [], []
 
     def call(command):
-        return f'<tool_call>\n{json.dumps({"name": "bash", "arguments": {"command": command}})}\n</tool_call>'
+        return f"<tool_call>\n{json.dumps({'name': 'bash', 'arguments': {'command': command}})}\n</tool_call>"
 
     class Scripted(GRPOTrainer):
         def _generate_single_turn(self, prompt_ids, *_, **__):

@@ -66,7 +66,9 @@ class SandboxEnvironment(BaseEnvironment):
 
     def _validate_definition(self) -> None:
         if Path(self.environment_dir).name != "environment":
-            raise ValueError("trialflow cannot lend Harbor a separate verifier's sandbox. Use `trialflow run`.")
+            raise ValueError(
+                "trialflow cannot lend Harbor a separate verifier's sandbox. Use `trialflow run`."
+            )
 
     async def start(self, force_build: bool) -> None:
         await self.sandbox.start()

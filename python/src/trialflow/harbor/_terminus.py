@@ -40,7 +40,9 @@ class _Model(BaseLLM):
             self.failure = error
             raise
         self.has_replied = True
-        return LLMResponse(content=message["content"] or "", reasoning_content=message.get("reasoning_content"))
+        return LLMResponse(
+            content=message["content"] or "", reasoning_content=message.get("reasoning_content")
+        )
 
     def get_model_context_limit(self) -> int:
         return self._context_length
@@ -49,8 +51,10 @@ class _Model(BaseLLM):
         return None
 
 
-async def run_terminus(client: AsyncClient, request: Json, *, id: str | None = None, **options: Any) -> TrialResult:
-    """Runs one trial, whose request has a `policy`. trialflow verifies it, and `client.sequences` has its tokens.
+async def run_terminus(
+    client: AsyncClient, request: Json, *, id: str | None = None, **options: Any
+) -> TrialResult:
+    """Runs a request that has a `policy`. trialflow verifies it, and `client.sequences` has its tokens.
 
     `options` are those of Terminus 2, such as `parser_name`. Its logs are kept only if you give a `logs_dir`.
     """

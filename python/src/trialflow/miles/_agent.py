@@ -54,7 +54,7 @@ _running: dict["asyncio.Task[TrialResult]", _Call] = {}
 async def run(
     base_url: str, prompt: Any, request_kwargs: Json | None = None, metadata: Json | None = None, **_: Any
 ) -> dict[str, Any]:
-    """The agent function. Its `reward` is None unless the trial is scored. """
+    """The agent function. Its `reward` is None unless the trial is scored."""
     # A trial has its session's id, so that miles's logs lead to it.
     call, id = _call.get(_Call()), base_url.rpartition("/")[2]
     try:
@@ -118,12 +118,16 @@ def _add_arguments(parser: Any) -> None:
 generate.add_arguments = _add_arguments  # type: ignore[attr-defined]
 
 
-async def _trial(call: _Call, id: str, base_url: str, sampling: Json, row: Json, prompt: Any) -> TrialResult | None:
+async def _trial(
+    call: _Call, id: str, base_url: str, sampling: Json, row: Json, prompt: Any
+) -> TrialResult | None:
     """None if it was flushed."""
     # The hook can come while miles is still opening the session.
     if call.is_flushed:
         return None
-    settings = read_settings(call.input and getattr(call.input.args, "trialflow", None), ("url", "request", "from_row"))
+    settings = read_settings(
+        call.input and getattr(call.input.args, "trialflow", None), ("url", "request", "from_row")
+    )
     if settings.url is None and "TRIALFLOW_URL" not in os.environ:
         settings = dataclasses.replace(settings, url=os.environ.get("AGENT_SERVER_URL"))
     request = _request(call, settings.request, base_url, sampling, row)

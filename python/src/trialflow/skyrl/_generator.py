@@ -10,8 +10,8 @@ from skyrl.train.generators.utils import build_vllm_cache_salt, get_rollout_metr
 from .._adapter import Settings, read_settings, row_fields, stand_in_reward
 from .._bridge import Generation, check_routing, run_bridged
 from .._requests import merged, sample_request
-from .._rows import row_inputs
 from .._results import Json
+from .._rows import row_inputs
 from .._samples import Sample, sample_metrics
 from .._tasks import as_they_finish
 
@@ -79,7 +79,9 @@ class TrialGenerator(GeneratorInterface):
             policy={"sampling": {k: v for k, v in batch["sampling_params"].items() if v is not None}},
             limits={"max_seq_len": trainer.algorithm.max_seq_len or longest},
             **row_fields(batch["env_extras"][row]),
-            **row_inputs({**batch["env_extras"][row], "prompt": batch["prompts"][row]}, self._settings.from_row),
+            **row_inputs(
+                {**batch["env_extras"][row], "prompt": batch["prompts"][row]}, self._settings.from_row
+            ),
         )
 
     async def _run(self, request: Json, salt: str | None) -> Sample:

@@ -18,7 +18,7 @@ ENDED = "The sandbox has ended. Make no more calls."
 
 
 class SandboxEnvironment:
-    """A sandbox for each rollout, with one tool. TRL makes a tool of every other public method, so a subclass can add some.
+    """A sandbox for each rollout, with one tool. A subclass adds more as public methods.
 
     Args:
         request: A trial's request without its task, which each row names in `task` or `instance_id`.
@@ -47,7 +47,9 @@ class SandboxEnvironment:
         if self.sandbox:
             block_on(self.sandbox.close())
         self._failure = None
-        self.sandbox = self._client.sandbox(merged(self._request, row_fields(row) | row_inputs(row, self._from_row)))
+        self.sandbox = self._client.sandbox(
+            merged(self._request, row_fields(row) | row_inputs(row, self._from_row))
+        )
         try:
             block_on(self.sandbox.start())
         except (TrialEndedError, BackstopError) as error:

@@ -55,7 +55,12 @@ class Rollout:
         inputs: list[Json] = getattr(trainer, "row_inputs", [{}] * len(prompts))
         requests = [
             sample_request(
-                self._request, task=_task(prompt), sample=row % group_size, weight_version=step, **overrides, **own
+                self._request,
+                task=_task(prompt),
+                sample=row % group_size,
+                weight_version=step,
+                **overrides,
+                **own,
             )
             for row, (prompt, own) in enumerate(zip(prompts, inputs, strict=True), first_row)
         ]

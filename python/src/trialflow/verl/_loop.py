@@ -12,8 +12,8 @@ from .._bridge import Generation, check_routing, run_bridged
 from .._errors import TrialflowError
 from .._gateway import log
 from .._requests import merged, sample_request
-from .._rows import row_inputs
 from .._results import Json
+from .._rows import row_inputs
 from .._samples import Sample, placeholder
 from ._groups import member_of
 from ._rows import ADDS_CREDIT, why_one_row
