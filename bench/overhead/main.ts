@@ -4,12 +4,13 @@ import { machine, runProgram, table } from '../support/program';
 import { growth, start } from './alone';
 import { listing } from './listing';
 import { figure, type Measure, type Row } from './measure';
-import { added, throughput, trials, turn } from './peers';
+import { added, command as ownLoop, throughput, trials, turn } from './peers';
 import { relay } from './relay';
 import { memory, scale } from './scale';
 
 const MEASURES: Record<string, Measure> = {
   turn,
+  command: ownLoop,
   relay,
   throughput,
   trials,

@@ -2,11 +2,12 @@
 import type Docker from 'dockerode';
 import { join } from 'node:path';
 import { setTimeout as sleep } from 'node:timers/promises';
+import { z } from 'zod';
 import { mean } from '../../core/scoreboard';
 import { countCpu, type CpuTimes } from './cpu';
 import { harborSeconds } from './harbor';
 import { against, atMost, figure, noted, median, type Measure, type Row } from './measure';
-import { Rig, timed, type Played } from './rig';
+import { exec, Rig, timed, type Played } from './rig';
 
 const FILES = 1700;
 
@@ -51,6 +52,36 @@ export const turn: Measure = ({ miniPython, signal }) =>
     return [
       against('A turn, one trial', ' ms', bare, { atMost: 0.1 }),
       against('The same with a snapshot of 1,700 files', ' ms', withSnapshot, { atMost: 0.2 }),
+    ];
+  });
+
+export const command: Measure = ({ miniPython, signal }) =>
+  Rig.with({ slots: 1, signal }, async (rig) => {
+    const [task, script] = [await rig.addTask(FILES), { turns: 100 }];
+    const args = [
+      join(__dirname, 'command_client.py'),
+      rig.deployment.gateway.ready.url,
+      task,
+      String(script.turns),
+    ];
+    const env = { ...process.env, PYTHONPATH: join(__dirname, '../../python/src') };
+    const [turns, commands, execs]: [number[], number[], number[]] = [[], [], []];
+    await rig.ours(task, 1, script);
+    for (let round = 0; round < ROUNDS; round++) {
+      turns.push(...turnsMs(await rig.ours(task, 1, script)));
+      const { stdout } = await exec(miniPython, args.map(String), { env, signal });
+      const [ours, peer] = z.tuple([z.array(z.number()), z.array(z.number())]).parse(JSON.parse(stdout));
+      commands.push(...ours);
+      execs.push(...peer);
+    }
+    return [
+      against(
+        "A command from Python, against a built-in agent's turn",
+        ' ms',
+        [median(commands), median(turns)],
+        { atMost: 2 },
+      ),
+      against('The same against `docker exec`', ' ms', [median(commands), median(execs)], { atMost: 0.25 }),
     ];
   });
 

@@ -15,7 +15,7 @@ import { Terminal } from './terminal';
 
 /** Lines that install something, or need a GPU, a trainer or a peer. The trainers' own tests read theirs from the manual. */
 const NOT_RUN =
-  /^(sudo |pip |micromamba |npm |python |VLLM_|TRIALFLOW_TEST_|npx tsx bench\/|trialflow serve --tasks-dir examples\/tasks &$)/;
+  /^(sudo |pip |harbor run |mini --env|micromamba |npm |python |VLLM_|TRIALFLOW_TEST_|npx tsx bench\/|trialflow serve --tasks-dir examples\/tasks &$)/;
 const SHELL = blocks(/^sh$/)
   .filter(({ page }) => page !== WALKTHROUGH)
   .map(({ page, code }) => {

@@ -1,5 +1,4 @@
 import asyncio
-import functools
 import os
 from collections.abc import AsyncIterator, Callable, Generator, Iterable, Mapping
 from typing import Any
@@ -65,9 +64,13 @@ class Client:
             while (request := await asyncio.to_thread(next, source, None)) is not None:
                 yield request
 
-        aside = None if shape is None else functools.partial(asyncio.to_thread, shape)
+        async def aside(result: TrialResult) -> float | None:
+            return await asyncio.to_thread(shape, result) if shape else result.reward
+
         return iterate(
-            self._async.groups_with_variance(drawn(), n, count=count, at_once=at_once, shape=aside)
+            self._async.groups_with_variance(
+                drawn(), n, count=count, at_once=at_once, shape=aside if shape else None
+            )
         )
 
     def shaped(self, group: GroupResult, shape: Callable[[TrialResult], float | None]) -> GroupResult:

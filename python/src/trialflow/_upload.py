@@ -54,7 +54,7 @@ async def _stored(gateway: Gateway, digest: str) -> str | None:
 
 
 def _survey(folder: Path) -> tuple[dict[str, Path], int]:
-    """By their names in the tar. Tasks often share a part through a link at the top, so those are followed."""
+    """By their names in the tar. Tasks often share a part through a link at the top, so it is followed."""
     entries = {}
     for top in folder.iterdir():
         if top.name != ".git" and top.exists():

@@ -151,7 +151,16 @@ test('the OpenAPI document describes real requests and results, and its referenc
   const { body: document } = await deployment.http('GET', '/v1/openapi.json');
   const { schemas } = document.components;
   expect(schemas.TrialRequest).toMatchObject({ required: ['task'], additionalProperties: false });
-  const occasional = ['steps', 'verifier_broken', 'evidence', 'login_shell', 'no_patch', 'patch_omits'];
+  const occasional = [
+    'steps',
+    'verifier_broken',
+    'evidence',
+    'login_shell',
+    'no_patch',
+    'patch_omits',
+    'program',
+    'abort_reason',
+  ];
   expect(Object.keys(schemas.TrialResult.properties).filter((key) => !occasional.includes(key))).toEqual(
     Object.keys(await deployment.get('kept')),
   );
