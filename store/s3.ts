@@ -139,10 +139,14 @@ export class S3Store implements Store {
   }
 
   async remove(id: string, file?: string): Promise<void> {
-    for await (const { Key } of file === undefined
-      ? this.objects(`${this.prefix}${id}/`)
-      : [this.at(id, file)])
-      await this.client.send(new DeleteObjectCommand({ Bucket: this.Bucket, Key }));
+    const files = file === undefined ? (await this.files(id)).map((found) => found.file) : [file];
+    // A server that has real folders, as SeaweedFS does, goes on listing an empty one.
+    const folders = files.flatMap((name) =>
+      [...name.matchAll(/\//g)].map(({ index }) => name.slice(0, index + 1)),
+    );
+    const emptied = file === undefined ? [...new Set(['', ...folders])].sort().reverse() : [];
+    for (const name of [...files, ...emptied])
+      await this.client.send(new DeleteObjectCommand(this.at(id, name)));
   }
 
   private at(id: string, file: string): { Bucket: string; Key: string } {

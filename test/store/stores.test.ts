@@ -43,7 +43,7 @@ function contract(open: () => Store) {
       };
       return writeResult(store, resultOf(identity, { timings: {}, retries: [] }, Date.now()));
     };
-    await put('early', '1');
+    await Promise.all([put('early', '1'), store.put('early', 'a/b/c', 'xyz')]);
     const indexes = [1, 2].map(() => new TrialIndex(store, tempDir(), () => undefined));
     const found = async (index) => (
       await index.reconcile(),

@@ -5,11 +5,11 @@ import { join } from 'node:path';
 import { entriesOf } from '../../../core/trajectory';
 import { NOTHING } from '../../support/deployment';
 import { openSandbox, ownerOf } from '../../support/external';
-import { eventually } from '../../support/processes';
 import { needsSandbox } from '../../support/skip';
 import { FIX, prebuilt, Stage } from '../../support/stage';
 
-const PARK = 'echo x >>/tmp/ran; touch /tmp/parked; until [[ -e /tmp/go ]]; do sleep 0.1; done; wc -l </tmp/ran';
+const PARK =
+  'echo x >>/tmp/ran; touch /tmp/parked; until [[ -e /tmp/go ]]; do sleep 0.1; done; wc -l </tmp/ran';
 const LONG = { timeout_sec: 100 };
 
 needsSandbox('docker').describe('an external agent', () => {
@@ -25,10 +25,19 @@ needsSandbox('docker').describe('an external agent', () => {
   }
 
   test("runs each command once through a worker's crash and a gateway's, and samples once", async () => {
-    const [waiting, retrying, leaving] = await Promise.all([parked({ credit: { utility: 'reward' } }), parked(), parked()]);
+    const [waiting, retrying, leaving] = await Promise.all([
+      parked({ credit: { utility: 'reward' } }),
+      parked(),
+      parked(),
+    ]);
     const sampling = await openSandbox(stage, { policy: stage.policy.spec });
     const ask = () =>
-      sampling.call('POST', '/model/v1/chat/completions', { messages: [{ role: 'user', content: 'Go.' }] }, { 'idempotency-key': 'k' });
+      sampling.call(
+        'POST',
+        '/model/v1/chat/completions',
+        { messages: [{ role: 'user', content: 'Go.' }] },
+        { 'idempotency-key': 'k' },
+      );
     const { choices } = (await ask()).body;
 
     await stage.worker.stop('SIGKILL');
@@ -36,7 +45,10 @@ needsSandbox('docker').describe('an external agent', () => {
     await stage.startWorker();
     expect((await waiting.answer).body).toMatchObject({ output: '1\n', returncode: 0 });
     await waiting.box.put(1, FIX);
-    expect(await waiting.box.submit()).toMatchObject({ reward: 1, credit: { blocks: [{ start_step: 1, delta: 1 }] } });
+    expect(await waiting.box.submit()).toMatchObject({
+      reward: 1,
+      credit: { blocks: [{ start_step: 1, delta: 1 }] },
+    });
 
     await stage.gateway.stop('SIGKILL');
     await stage.worker.stop('SIGKILL');
@@ -50,7 +62,9 @@ needsSandbox('docker').describe('an external agent', () => {
     // Nobody asks for this one's command again.
     await Promise.all([leaving.box, retrying.box, sampling].map((box) => box.submit()));
     const { entries } = await stage.trajectory(leaving.box.id);
-    expect(entriesOf(entries, 'command').map(({ data }) => [data.command, data.returncode])).toEqual([[PARK, 137]]);
+    expect(entriesOf(entries, 'command').map(({ data }) => [data.command, data.returncode])).toEqual([
+      [PARK, 137],
+    ]);
     expect(await stage.leftovers()).toEqual(NOTHING);
   });
 
@@ -73,7 +87,9 @@ needsSandbox('docker').describe('an external agent', () => {
     expect((await box.write('/etc/new', 'x', { user: 'nobody' })).code).toBe('permission_denied');
     await box.write('/tmp/theirs', 'x', { user: '65534' });
     expect((await box.run('stat -c %U /tmp/theirs')).output).toBe('nobody\n');
-    expect((await box.run('true', { user: 'absent' })).error.message).toContain('cannot run as the user "absent"');
+    expect((await box.run('true', { user: 'absent' })).error.message).toContain(
+      'cannot run as the user "absent"',
+    );
     expect(await box.submit()).toMatchObject({ status: 'scored', stop_reason: 'submitted' });
   });
 
@@ -90,12 +106,14 @@ needsSandbox('docker').describe('an external agent', () => {
     const host = stage.addHost();
     const flags = ['--loop-host', '0.0.0.0'];
     expect((await stage.cli(['worker'], { host, flags }).exited).stderr).toContain('Set TRIALFLOW_TOKEN');
-    await stage.cli(['drain']).exited;
+    await stage.worker.stop();
     const env = { TRIALFLOW_TOKEN: 'right' };
     await stage.startWorker({ host, env, flags: ['--loop-host', '127.0.0.2'] });
-    await eventually('the drain', () => stage.processes.some(({ output }) => /drain/.test(output.stderr)));
     const { id, put } = await openSandbox(stage);
-    expect(await put(0, FIX)).toMatchObject({ status: 424, body: { error: { message: expect.stringContaining('same TRIALFLOW_TOKEN') } } });
+    expect(await put(0, FIX)).toMatchObject({
+      status: 424,
+      body: { error: { message: expect.stringContaining('same TRIALFLOW_TOKEN') } },
+    });
 
     const file = join(stage.trialsDir, id, 'door.json');
     const door = JSON.parse(readFileSync(file, 'utf8'));
