@@ -1,10 +1,12 @@
-import type { FastifyReply } from 'fastify';
+import type { FastifyReply, FastifyRequest } from 'fastify';
+import { finished } from 'node:stream/promises';
 import { z } from 'zod';
 import { hangUp } from '../http';
 import type { Api } from './schemas';
 
 /** A longer wait is cut to this. */
 const MAX_WAIT_SEC = 3600;
+const HEAR_OUT_MS = 5000;
 
 export const waitSchema = z.object({
   wait: z.coerce.number().min(0).default(0).describe('Seconds to hold the request while it is unfinished.'),
@@ -36,12 +38,13 @@ export function takeStreams(app: Api, declare: (streams: Api) => unknown): void 
   void app.register((streams: Api, _options, done) => {
     streams.removeAllContentTypeParsers();
     streams.addContentTypeParser('*', (_request, _payload, parsed) => parsed(null));
-    // A client that is still sending does not read a refusal.
-    streams.addHook('onError', (request, _reply, _error, next) => {
-      request.raw.unpipe().resume();
-      next();
-    });
     declare(streams);
     done();
   });
+}
+
+/** A client that is cut off while it sends sees a broken connection rather than its refusal, and tries again. */
+export async function hearOut({ raw }: FastifyRequest): Promise<void> {
+  if (raw.complete) return;
+  await finished(raw.unpipe().resume(), { signal: AbortSignal.timeout(HEAR_OUT_MS) }).catch(() => undefined);
 }

@@ -12,6 +12,7 @@ import { dashboardRoutes } from './dashboard';
 import type { Gateway } from './gateway';
 import { loopRoutes } from './loop-routes';
 import { milesRoutes } from './miles/routes';
+import { hearOut } from './requests';
 import { documentedRoutes } from './schemas';
 import { Status } from './status';
 import { taskRoutes } from './task-routes';
@@ -63,8 +64,9 @@ export function createServer(gateway: Gateway): FastifyInstance {
     body === '' ? done(null) : void parseJson(request, body, done),
   );
 
-  app.setErrorHandler((error, request, reply) => {
+  app.setErrorHandler(async (error, request, reply) => {
     const status = statusFor(error);
+    if (status !== 401) await hearOut(request);
     if (status >= 500) gateway.log.error({ route: request.routeOptions.url, status }, messageOf(error));
     if (status === 429 || status === 503) void reply.header('retry-after', 1);
     if (status === 401) void reply.header('www-authenticate', 'Bearer');

@@ -175,8 +175,7 @@ for id, request in zip(sys.argv[2:], json.loads(sys.argv[1])):
         'no:cacheprovider',
         join(__dirname, 'inspect_checks.py'),
       ]);
-      expect(output).toMatch(/\d+ passed, \d+ xfailed/);
-      console.log(output);
+      expect(output).toMatch('47 passed, 3 xfailed');
     },
     LONG_MS,
   );
