@@ -45,14 +45,14 @@ class Unpacker {
   constructor(private readonly dir: string) {}
 
   async take(
-    { name: given, type, mode = 0o644, size = 0, linkname }: Header,
+    { name: given, type, mode, size, linkname }: Header,
     content: Content,
   ): Promise<void> {
     const name = inside(given);
     await this.makeFolder(type === 'directory' ? name : posix.dirname(name));
     const path = join(this.dir, name);
-    const original = type === 'link' ? inside(linkname ?? '') : name;
-    if (type === 'symlink') this.links.set(name, linkname ?? '');
+    const original = type === 'link' ? inside(linkname || '') : name;
+    if (type === 'symlink') this.links.set(name, linkname || '');
     else if (type === 'file') this.sizes.set(name, size);
     else if (type === 'link')
       this.sizes.set(
