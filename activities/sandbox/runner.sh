@@ -52,13 +52,21 @@ note_standstill() {
   return 0
 }
 
+# Notes which piece is now the second, as a command's outcome does for its output.
+prune_errors() {
+  local step=$step.err pieces
+  ((apart)) || return 0
+  prune
+  ((${#pieces[@]} < 2)) || echo "${pieces[1]##*.}" >"$step.done"
+}
+
 # Ends with status 3 once it has killed the command. Until it begins to, USR1 dismisses it.
 watch_command() {
   local pieces spared
   trap 'note_standstill; exit 0' USR1
   while nap 0.05 && note_standstill && ((now - started - stood < limit)) && is_running "$$"; do
     prune
-    ((!apart)) || step=$step.err prune
+    prune_errors
   done
   trap '' USR1
   kill_tree "TRIALFLOW_COMMAND=$mark" "$pid"
@@ -137,6 +145,7 @@ execute() {
     wait "$pid"
     code=$?
     [[ ! -e $step.out.aaaaad ]] || prune
+    [[ ! -e $step.err.out.aaaaad ]] || prune_errors
     note_standstill
   else
     note_standstill
@@ -144,6 +153,7 @@ execute() {
     drain || discard_rest
     ((!apart)) || step=$step.err sink=$error_sink drain || sink=$error_sink discard_rest
     prune
+    prune_errors
     [[ ! -f $step.stood ]] || read -r -n 12 stood <"$step.stood"
     [[ $stood =~ ^[1-9][0-9]*$ ]] || stood=0
     read_clock
@@ -212,9 +222,9 @@ op_run_apart() {
 }
 
 op_errors() {
-  local step=$state/$1.err pieces=("" .aaaaab)
-  [[ ! -e $step.out.aaaaab ]] || prune
-  if send_output "${pieces[1]##*.}"; then reply done "${pieces[1]##*.}"; else reply wiped; fi
+  local step=$state/$1.err piece=aaaaab
+  [[ ! -f $step.done ]] || read -r -n 6 piece <"$step.done"
+  if send_output "$piece"; then reply done "$piece"; else reply wiped; fi
 }
 
 # As root, kills what a command that timed out has left. The command's user wrote the list,
