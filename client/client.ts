@@ -8,11 +8,10 @@ import { Pauses } from '../store/pauses';
 import { openStore } from '../store/open';
 import { FILE, readTrajectory, readVerifierOutput } from '../store/store';
 import { variable } from '../system/variable';
-import { DEFAULT_BACKSTOP_SEC } from '../core/deadlines';
+import { DEFAULT_BACKSTOP_SEC, MAX_SECONDS } from '../core/deadlines';
 import { InputError } from '../core/errors';
 import type { GroupRequest, GroupResult } from '../core/group';
 import { DEFAULT_TASK_QUEUE, taskNamed } from '../core/names';
-import { SandboxError } from '../core/orders';
 import { parseInput } from '../core/parse';
 import { labelsSchema, parseTrialId, type TrialRequest } from '../core/request';
 import { isFinal, type Trial, type TrialResult } from '../core/result';
@@ -74,6 +73,9 @@ async function runToEnd<Result extends Final, Pending extends { status: string }
   return runs.result(id, cleanup);
 }
 
+const within = (seconds: number, signal: AbortSignal | undefined): AbortSignal =>
+  AbortSignal.any([AbortSignal.timeout(Math.ceil(1000 * seconds)), ...(signal ? [signal] : [])]);
+
 /** Tells the server this client's backstop, so that it ends the trial first. */
 function withBackstop(request: TrialRequest): TrialRequest {
   const value = request.limits?.client_timeout_sec ?? variable('AGENT_TRIAL_TIMEOUT') ?? DEFAULT_BACKSTOP_SEC;
@@ -121,16 +123,23 @@ export class TrialflowClient {
     const given = typeof task === 'string' ? { task } : task;
     const request = withBackstop({ ...given, agent: { name: 'external', ...given.agent } });
     const backstopSec = this.trials.parse(id, request, {}).limits.client_timeout_sec ?? DEFAULT_BACKSTOP_SEC;
-    const stop = AbortSignal.any([
-      AbortSignal.timeout(Math.ceil(1000 * backstopSec)),
-      ...(signal ? [signal] : []),
-    ]);
-    const box = new Sandbox(id, this.trials, (this.doors ??= new Doors(this.trials)), stop);
+    const stop = within(backstopSec, signal);
     await despiteOutage(() => this.trials.submit(id, request), stop);
+    return this.enter(id, stop);
+  }
+
+  /** The sandbox of an external agent that was submitted already, such as a group's member. */
+  join(id: string, { signal }: Pick<RunOptions, 'signal'> = {}): Promise<Sandbox> {
+    return this.enter(parseTrialId(id), within(MAX_SECONDS, signal));
+  }
+
+  private async enter(id: string, stop: AbortSignal): Promise<Sandbox> {
+    const box = new Sandbox(id, this.trials, (this.doors ??= new Doors(this.trials)), stop);
     try {
       await box.enter();
     } catch (error) {
-      if (!(error instanceof SandboxError && error.code === 'conflict')) await box.close();
+      // Otherwise it has ended, is another agent's, or does not exist.
+      if (!(error instanceof InputError)) await box.close();
       throw error;
     }
     return box;

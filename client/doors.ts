@@ -1,10 +1,11 @@
 /** Reaches an external agent on its host. A request waits for the sandbox, and follows the trial to another worker. */
 import { hostname } from 'node:os';
-import { Readable } from 'node:stream';
+import { PassThrough, Readable } from 'node:stream';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { Agent, request, type Dispatcher } from 'undici';
 import { z } from 'zod';
 import { messageOf } from '../core/errors';
+import { GROUP_WORKFLOW } from '../core/names';
 import {
   briefingSchema,
   orderDigest,
@@ -22,7 +23,7 @@ import { DOOR_KEY_HEADER, readDoor, type Door } from '../store/doors';
 import { readRequest } from '../store/requests';
 import { variable } from '../system/variable';
 import { describe, heartbeatAgeMs } from './describe';
-import { HostSilentError, HostUnreachableError } from './errors';
+import { HostSilentError, HostUnreachableError, NotFoundError } from './errors';
 import type { Trials } from './trials';
 import { isTemporalOutage } from './waiting';
 import { trajectoryNow } from './watching';
@@ -61,6 +62,8 @@ export interface Target {
 export interface ModelRequest {
   /** The same id gets the same reply. */
   id: string;
+  /** Its caller chose the id, and will repeat it, so it takes over no other call. */
+  isKeyed: boolean;
   /** Under `/v1`. */
   path: string;
   headers: Record<string, string>;
@@ -109,15 +112,24 @@ export class Doors {
 
   /** A stream cannot be sent twice, so this throws a HostSilentError if the worker goes meanwhile. */
   async write(target: Target, file: FileRef, bytes: Readable): Promise<void> {
-    await this.briefing(target);
     let isSent = false;
-    await this.atDoor(target, async (door) => {
-      if (isSent) throw new HostSilentError("The trial's worker was interrupted. Send the file again.");
-      isSent = true;
-      await (
-        await this.send(target, door, { method: 'PUT', path: '/files', query: file, body: bytes })
-      ).dump();
-    });
+    // Apart from `bytes`, so that its own error can be told from the connection's.
+    const body = new PassThrough().on('error', () => undefined);
+    const failed = new AbortController();
+    bytes.on('error', (error) => failed.abort(error)).pipe(body);
+    const until = { ...target, signal: AbortSignal.any([target.signal, failed.signal]) };
+    try {
+      await this.briefing(until);
+      await this.atDoor(until, async (door) => {
+        if (isSent) throw new HostSilentError("The trial's worker was interrupted. Send the file again.");
+        isSent = true;
+        await (await this.send(until, door, { method: 'PUT', path: '/files', query: file, body })).dump();
+      });
+    } catch (error) {
+      throw failed.signal.aborted ? failed.signal.reason : error;
+    } finally {
+      bytes.unpipe(body);
+    }
   }
 
   read(target: Target, file: FileRef): Promise<Readable> {
@@ -206,8 +218,18 @@ export class Doors {
         'conflict',
         `The agent of "${id}" is ${asked.agent.name}. Only "external" takes this request.`,
       );
-    const trial = await this.trials.get(id).catch((error: unknown) => {
-      if (!isTemporalOutage(error)) throw error;
+    const trial = await this.trials.get(id).catch(async (error: unknown) => {
+      if (isTemporalOutage(error)) return;
+      // A group starts its members a moment after it has begun.
+      const group =
+        error instanceof NotFoundError && (await describe(this.trials.client, id.replace(/\.\d+$/, '')));
+      if (
+        !group ||
+        group.type !== GROUP_WORKFLOW ||
+        group.workflowId === id ||
+        group.status.name !== 'RUNNING'
+      )
+        throw error;
     });
     if (trial && isFinal(trial))
       throw ended(
@@ -245,8 +267,13 @@ export class Doors {
           now?.open && now.open.key !== open.key ? replaced.abort() : this.assertLive(id, now),
         )
         .catch((error: unknown) => hasEnded(error) && replaced.abort());
-    }, CHECKUP_MS);
+    }, CHECKUP_MS).unref();
     const abort = (): void => replaced.abort();
+    const stopWatching = (): void => {
+      clearInterval(checkups);
+      signal.removeEventListener('abort', abort);
+    };
+    if (signal.aborted) abort();
     signal.addEventListener('abort', abort);
     const response = await request(open.url + path, {
       ...{ dispatcher: this.dispatcher, method, signal: replaced.signal },
@@ -257,12 +284,11 @@ export class Doors {
         ...(body && { 'content-type': isStream ? 'application/octet-stream' : 'application/json' }),
       },
       body: body instanceof Readable ? body : body && JSON.stringify(body),
-    })
-      .catch((error: unknown) => Promise.reject(new Away(messageOf(error))))
-      .finally(() => {
-        clearInterval(checkups);
-        signal.removeEventListener('abort', abort);
-      });
+    }).catch((error: unknown) => {
+      stopWatching();
+      throw new Away(messageOf(error));
+    });
+    response.body.once('close', stopWatching);
     if (response.statusCode === 200) return response.body;
 
     const { error } = refusalSchema.safeParse(await response.body.json().catch(() => null)).data ?? {};

@@ -29,6 +29,8 @@ export class Sandbox implements AsyncDisposable {
   private keeper: NodeJS.Timeout | undefined;
   private commands = 0;
   private isSettled = false;
+  /** Whether the agent is known to have ended this step. */
+  private hasEnded = false;
   /** The task's current step. */
   briefing!: Briefing;
 
@@ -37,7 +39,7 @@ export class Sandbox implements AsyncDisposable {
     readonly id: string,
     private readonly trials: Trials,
     private readonly doors: Doors,
-    backstop: AbortSignal,
+    private readonly backstop: AbortSignal,
   ) {
     this.signal = AbortSignal.any([backstop, this.left.signal]);
   }
@@ -49,6 +51,7 @@ export class Sandbox implements AsyncDisposable {
   /** @internal Waits for the sandbox, and keeps it from idling out. */
   async enter(step?: number): Promise<void> {
     this.briefing = await this.doors.briefing({ id: this.id, step, signal: this.signal });
+    this.hasEnded = false;
     this.commands = Math.max(this.commands, this.briefing.next_command);
     clearInterval(this.keeper);
     // Weakly, so that a sandbox which its owner has dropped does idle out.
@@ -77,7 +80,10 @@ export class Sandbox implements AsyncDisposable {
     const file = parseInput(fileSchema, { path, ...options }, 'Invalid file');
     const open =
       typeof content === 'function' ? content : (): Readable => Readable.from([Buffer.from(content)]);
-    await this.patiently(() => this.doors.write(this.target, file, open()));
+    await this.patiently(() => {
+      const source = open();
+      return this.doors.write(this.target, file, source).finally(() => source.destroy());
+    });
   }
 
   async read(path: string, options: FileOptions = {}): Promise<Buffer> {
@@ -101,6 +107,7 @@ export class Sandbox implements AsyncDisposable {
   async chat(messages: Message[], tools?: object[]): Promise<Message> {
     const call = {
       id: randomUUID(),
+      isKeyed: true,
       path: '/chat/completions',
       headers: {},
       body: JSON.stringify({ messages, tools }),
@@ -112,6 +119,7 @@ export class Sandbox implements AsyncDisposable {
 
   /** Has this step of the task verified. Gives whether another has begun, with its own `instruction`. */
   async nextStep(): Promise<boolean> {
+    if (this.isSettled || this.left.signal.aborted) return false;
     const { step, steps } = this.briefing;
     await this.doors.submit(this.target);
     try {
@@ -127,11 +135,13 @@ export class Sandbox implements AsyncDisposable {
   async submit(): Promise<TrialResult> {
     while (await this.nextStep());
     clearInterval(this.keeper);
-    return this.trials.result(this.id, this.signal);
+    return this.trials.result(this.id, this.backstop);
   }
 
   /** Cancels the trial unless it was submitted or its agent has ended, and waits for its cleanup. */
   async close(): Promise<void> {
+    // A cancel would turn the policy's score into a null, so any later steps are verified as they are.
+    if (this.hasEnded && !this.signal.aborted) while (await this.nextStep());
     clearInterval(this.keeper);
     if (this.isSettled) return;
     this.left.abort(new SandboxError('ended', `The sandbox of "${this.id}" is closed.`));
@@ -154,8 +164,7 @@ export class Sandbox implements AsyncDisposable {
         this.signal.throwIfAborted();
         return await despiteOutage(call, this.signal);
       } catch (error) {
-        // Its verifier may be running, and a cancel would turn the policy's score into a null.
-        if (hasEnded(error) && this.briefing.step + 1 === this.briefing.steps) this.isSettled = true;
+        this.hasEnded ||= hasEnded(error);
         if (!(error instanceof HostSilentError) || this.signal.aborted) throw error;
       }
     }

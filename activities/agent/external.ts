@@ -21,7 +21,7 @@ const NOTICE_MS = 2500;
 /** The agent's owner has gone silent. */
 export class Abandoned extends Error {}
 
-export type ModelCall = Pick<Call, 'id' | 'path' | 'headers' | 'body'>;
+export type ModelCall = Pick<Call, 'id' | 'path' | 'headers' | 'body'> & { isKeyed: boolean };
 
 /** A method throws a SandboxError for what is wrong with its request. Any other error means that this loop is over. */
 export class ExternalLoop {
@@ -123,7 +123,7 @@ export class ExternalLoop {
       if (!calls) throw new SandboxError('invalid', 'This trial has no "policy", so it serves no model.');
       const content = sha256(call.path + sha256(call.body));
       const twins = (): [string, { hungUp: AbortSignal }][] =>
-        [...undelivered].filter(([, old]) => old.content === content);
+        [...undelivered].filter(([, old]) => !call.isKeyed && old.content === content);
       if (twins().some(([, old]) => !old.hungUp.aborted)) await sleep(HANG_UP_MS);
       const id = undelivered.has(call.id)
         ? call.id

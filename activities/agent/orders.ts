@@ -71,11 +71,11 @@ export class Orders {
       command: session.hide(order.command),
     };
     const user = await this.userFor(order);
+    while (!this.begun.has(n) && this.isOutOfTurns) await this.endAfterRunning();
     const earlier = this.begun.get(n);
     assertSameOrder(n, earlier?.digest, begun.digest);
     const known = this.outcomes.get(n);
     if (known) return known;
-    if (!earlier) this.assertTurnLeft();
 
     const { stdin, stdin_base64, cwd } = order;
     this.note(begun);
@@ -92,7 +92,7 @@ export class Orders {
 
   async write(file: FileRef, source: AsyncIterable<Buffer>): Promise<void> {
     const user = await this.userFor(file);
-    this.assertTurnLeft();
+    while (this.isOutOfTurns) await this.endAfterRunning();
     const written = await this.files.write({ ...file, user }, source);
     const data = {
       name: 'write_file',
@@ -177,9 +177,15 @@ export class Orders {
     session.turn++;
   }
 
-  private assertTurnLeft(): void {
+  private get isOutOfTurns(): boolean {
     const { max_turns = Infinity } = this.spec.agent;
-    if (!this.spec.policy && this.session.turn + this.running.size >= max_turns) throw new Stop('max_turns');
+    return !this.spec.policy && this.session.turn + this.running.size >= max_turns;
+  }
+
+  /** The commands that had a turn get to finish it. */
+  private async endAfterRunning(): Promise<void> {
+    if (!this.areRunning) throw new Stop('max_turns');
+    await Promise.race(this.running.values());
   }
 
   /** A user that cannot run anything is the caller's mistake, and must not pass for a sandbox that the policy broke. */

@@ -127,3 +127,32 @@ def test_a_folder_is_uploaded_once_for_each_content(proxy, deployment, tmp_path)
     (folder / "task.toml").write_text("broken = ")
     with pytest.raises(InvalidRequestError, match=r"task\.toml"):
         asyncio.run(tasks_of(folder))
+
+
+def test_an_ending_in_an_early_step_keeps_its_score(client, deployment, tmp_path):
+    folder = shutil.copytree(deployment.folder / "tasks/hello", tmp_path / "steps")
+    (folder / "task.toml").write_text("".join(f'[[steps]]\nname = "{name}"\n' for name in "abc"))
+    for name in "abc":
+        (folder / "steps" / name).mkdir(parents=True)
+        (folder / "steps" / name / "instruction.md").write_text(name)
+
+    with pytest.raises(TrialEndedError), client.sandbox(folder, agent={"max_turns": 1}) as box:  # noqa: PT012
+        box.run(SOLVE)
+        box.run("true")
+
+    assert [step.rewards for step in box.submit().steps] == [{"reward": 1}] * 3
+
+
+def test_the_members_of_a_group_can_be_joined(client, id):
+    client.submit_group({"task": "hello", "agent": {"name": "external"}}, n=2, id=id)
+    for index, command in enumerate([SOLVE, "true"]):
+        with client.join(f"{id}.{index}") as box:
+            box.run(command)
+            box.submit()
+
+    assert list(client.wait_group(id).rewards) == [1, 0]
+
+
+def test_a_large_request_gets_its_refusal(client):
+    with client.sandbox("hello") as box, pytest.raises(InvalidRequestError, match="32 MiB"):
+        box.run("cat", stdin="x" * 40_000_000)

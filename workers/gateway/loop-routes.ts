@@ -1,7 +1,6 @@
 /** The commands, files and model calls of an external agent, passed on to its host. */
 import type { FastifyReply } from 'fastify';
 import { randomUUID } from 'node:crypto';
-import { PassThrough } from 'node:stream';
 import { z } from 'zod';
 import { HOLDS } from '../../activities/relay/dialects';
 import { LIMITS } from '../../activities/relay/protocol';
@@ -17,7 +16,7 @@ import {
   outcomeSchema,
   SandboxError,
 } from '../../core/orders';
-import { hangUp, HttpError } from '../http';
+import { HttpError } from '../http';
 import type { Gateway } from './gateway';
 import { longPoll, takeStreams, waitSchema } from './requests';
 import { bytes, failure, idParams, type Api } from './schemas';
@@ -132,10 +131,7 @@ export function loopRoutes(app: Api, { trials, closing }: Gateway): void {
       async ({ params, query: { step, ...file }, raw }, reply) => {
         if (Number(raw.headers['content-length']) > MAX_FILE_MIB * 2 ** 20)
           throw new SandboxError('too_large', `A file may have ${MAX_FILE_MIB} MiB.`);
-        // A failed request destroys its body, and ours must stay open for the answer.
-        const body = new PassThrough();
-        hangUp(reply).addEventListener('abort', () => body.destroy());
-        await pass(params.id, { step }, reply, (target) => doors.write(target, file, raw.pipe(body)));
+        await pass(params.id, { step }, reply, (target) => doors.write(target, file, raw));
         return {};
       },
     ),
@@ -175,6 +171,7 @@ export function loopRoutes(app: Api, { trials, closing }: Gateway): void {
         const key = headers['idempotency-key'];
         const call = {
           id: key === undefined ? randomUUID() : sha256(String(key)).slice(0, 32),
+          isKeyed: key !== undefined,
           path,
           headers: Object.fromEntries(
             PURPOSE_HEADERS.flatMap((name) => (headers[name] ? [[name, String(headers[name])]] : [])),

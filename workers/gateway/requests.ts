@@ -6,7 +6,7 @@ import type { Api } from './schemas';
 
 /** A longer wait is cut to this. */
 const MAX_WAIT_SEC = 3600;
-const HEAR_OUT_MS = 5000;
+const STALLED_MS = 3000;
 
 export const waitSchema = z.object({
   wait: z.coerce.number().min(0).default(0).describe('Seconds to hold the request while it is unfinished.'),
@@ -46,5 +46,9 @@ export function takeStreams(app: Api, declare: (streams: Api) => unknown): void 
 /** A client that is cut off while it sends sees a broken connection rather than its refusal, and tries again. */
 export async function hearOut({ raw }: FastifyRequest): Promise<void> {
   if (raw.complete) return;
-  await finished(raw.unpipe().resume(), { signal: AbortSignal.timeout(HEAR_OUT_MS) }).catch(() => undefined);
+  const stalled = new AbortController();
+  const timer = setTimeout(() => stalled.abort(), STALLED_MS);
+  raw.unpipe().on('data', () => timer.refresh());
+  await finished(raw.resume(), { signal: stalled.signal }).catch(() => undefined);
+  clearTimeout(timer);
 }

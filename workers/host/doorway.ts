@@ -32,6 +32,7 @@ export interface DoorwaySettings {
 
 const callSchema = z.object({
   id: z.string(),
+  isKeyed: z.boolean(),
   path: z.string(),
   headers: z.record(z.string(), z.string()),
   body: z.string().transform((text) => Buffer.from(text)),

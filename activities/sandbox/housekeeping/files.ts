@@ -1,6 +1,7 @@
 /** Moves a file in or out for an external agent, a piece at a time. Paths are resolved in the sandbox, with a user's rights. */
 import { createHash, randomUUID } from 'node:crypto';
 import { posix } from 'node:path';
+import pLimit from 'p-limit';
 import { HOUSEKEEPING_MS } from '../../../core/deadlines';
 import { clip, messageOf } from '../../../core/errors';
 import { MAX_FILE_MIB, SandboxError, type FileRef } from '../../../core/orders';
@@ -40,6 +41,9 @@ async function* inPieces(source: AsyncIterable<Buffer>): AsyncGenerator<Buffer> 
 }
 
 export class Files {
+  /** Two writes at once could mix their bytes in one file. */
+  private readonly oneAtATime = pLimit(1);
+
   constructor(
     private readonly sandbox: Sandbox,
     private readonly caller: Caller,
@@ -57,9 +61,10 @@ export class Files {
         await sandbox.writeFile(`${stem}.${count++}`, piece, file);
       }
       const script = sh`[[ ! -e $path || -f $path ]] || exit 21
-        mkdir -p -- "$folder" && : >"$path" || exit 13
-        for ((at = 0; at < count; at++)); do cat -- ${stem}.$at >>"$path" && rm -f -- ${stem}.$at || exit; done`;
-      await this.ask('write', file, `count=${count}; ${script}`);
+        mkdir -p -- "$folder" && for ((at = 0; at < count; at++)); do
+          cat -- ${stem}.$at && rm -f -- ${stem}.$at || exit
+        done >"$path"`;
+      await this.oneAtATime(() => this.ask('write', file, `count=${count}; ${script}`));
     } catch (error) {
       if (error instanceof SandboxError)
         await housekeep(sandbox, caller, randomUUID(), sh`rm -f -- ${stem}.*`);
@@ -101,11 +106,15 @@ export class Files {
         ? ''
         : sh`real=$path; until [[ -e $real || -L $real ]]; do real=$(dirname -- "$real"); done
           [[ $(readlink -f -- "$real")/ == ${posix.dirname(sandbox.paths.state)}/* ]] || exit 22`;
-    const whole = [sh`path=${path} folder=${posix.dirname(path)}`, confined, script].join('\n');
+    const whole = [sh`export LC_ALL=C; path=${path} folder=${posix.dirname(path)}`, confined, script].join(
+      '\n',
+    );
     const options = { user: file.user, limitMs: HOUSEKEEPING_MS.bulk };
     const { returncode, output } = await housekeep(sandbox, caller, randomUUID(), whole, options);
     if (returncode === 0) return output;
-    const [code, why] = PROBLEMS[returncode] ?? ['invalid', clip(output.trim(), 300) || 'it took too long'];
+    const [code, why] = PROBLEMS[
+      /Permission denied|Read-only file system/.test(output) ? 13 : returncode
+    ] ?? ['invalid', clip(output.trim(), 300) || 'it took too long'];
     throw new SandboxError(code, `Cannot ${verb} ${file.path}: ${why}.`);
   }
 }

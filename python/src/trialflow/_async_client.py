@@ -122,6 +122,10 @@ class AsyncClient:
         request = task if isinstance(task, Mapping) else {"task": task}
         return AsyncSandbox(self._gateway, self._trials, {**request, **fields}, id)
 
+    def join(self, id: str) -> AsyncSandbox:
+        """The sandbox of an external agent that was submitted already, such as a group's member."""
+        return AsyncSandbox(self._gateway, self._trials, None, id)
+
     async def upload_task(self, folder: str | os.PathLike[str]) -> str:
         """Gives a name for requests. A request whose task is a `Path` does this by itself."""
         return await upload_task(self._gateway, folder)

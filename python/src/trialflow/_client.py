@@ -83,6 +83,10 @@ class Client:
         """A trial whose loop is yours, for `with`. Give a request, or a task and other fields."""
         return Sandbox(self._async.sandbox(task, id=id, **fields))
 
+    def join(self, id: str) -> Sandbox:
+        """The sandbox of an external agent that was submitted already, such as a group's member."""
+        return Sandbox(self._async.join(id))
+
     def upload_task(self, folder: str | os.PathLike[str]) -> str:
         """Gives a name for requests. A request whose task is a `Path` does this by itself."""
         return block_on(self._async.upload_task(folder))

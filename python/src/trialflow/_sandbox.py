@@ -29,7 +29,6 @@ from ._requests import merged
 from ._results import Json, TrialResult, trial_result
 from ._runs import POLL_SEC, Runs
 
-DEFAULT_IDLE_SEC = 600
 User = str | int | None
 LocalPath = str | os.PathLike[str]
 
@@ -54,15 +53,15 @@ class AsyncSandbox:
     system_prompt: str | None
     workdir: str
 
-    def __init__(self, gateway: Gateway, trials: Runs, request: Json, id: str | None) -> None:
+    def __init__(self, gateway: Gateway, trials: Runs, request: Json | None, id: str | None) -> None:
         self.id = str(uuid.uuid4()) if id is None else id
         self.step, self.steps = 0, 1
         self._gateway, self._trials, self._path = gateway, trials, trials.path(self.id)
-        self._request = merged({"agent": {"name": "external"}}, request)
+        self._request = None if request is None else merged({"agent": {"name": "external"}}, request)
         self._numbers = itertools.count()
         self._give_up_at: float | None = None
         self._settled = threading.Event()
-        self._is_closed = False
+        self._is_closed = self._has_ended = False
 
     @property
     def model_url(self) -> str:
@@ -82,20 +81,20 @@ class AsyncSandbox:
         await self.close()
 
     async def start(self) -> None:
-        """Starts the trial, and waits for its sandbox. With the id of one that is running, it joins that."""
+        """Starts the trial, unless it is joining one, and waits for its sandbox."""
         if self._give_up_at is not None:
             return
-        await self._trials.submit(self._request, self.id)
-        self._give_up_at = time.monotonic() + self._trials.backstop_of(self._request)
-        idle_sec = self._request["agent"].get("idle_timeout_sec", DEFAULT_IDLE_SEC)
+        if self._request is not None:
+            await self._trials.submit(self._request, self.id)
+        self._give_up_at = time.monotonic() + self._trials.backstop_of(self._request or {})
         # On a thread of its own, because a caller that is sampling may block its event loop.
-        keeper = in_background(_keep(self._gateway, self._trials, self.id, idle_sec / 4, self._settled))
+        keeper = in_background(_keep(self._gateway, self._trials, self.id, self._settled))
         self._stop_keeping = weakref.finalize(self, keeper.cancel)
         try:
             await self._enter(None)
         except BaseException as error:
-            # It has ended, or it is another agent's.
-            if isinstance(error, ConflictError):
+            # It has ended, is another agent's, or does not exist.
+            if isinstance(error, ConflictError | NotFoundError):
                 self._settled.set()
             await self.close()
             raise
@@ -181,20 +180,24 @@ class AsyncSandbox:
 
     async def close(self) -> None:
         """Cancels the trial, unless it was submitted or its agent has ended."""
-        self._is_closed = True
         if self._give_up_at is None:
             return
-        is_open = not self._settled.is_set()
-        self._settled.set()
-        self._stop_keeping()
-        if is_open:
-            await self._trials.abandon(self.id)
+        try:
+            # A cancel would turn the policy's score into a null, so any later steps are verified as they are.
+            while self._has_ended and await self.next_step():
+                self._has_ended = True
+        finally:
+            is_open, self._is_closed = not self._settled.is_set(), True
+            self._settled.set()
+            self._stop_keeping()
+            if is_open:
+                await self._trials.abandon(self.id)
 
     async def _enter(self, step: int | None) -> None:
         briefing = await self._held("GET", "/sandbox", step)
         self.instruction, self.system_prompt = briefing["instruction"], briefing["system_prompt"]
         self.workdir, self.step, self.steps = briefing["workdir"], briefing["step"], briefing["steps"]
-        self._numbers = itertools.count(briefing["next_command"])
+        self._numbers, self._has_ended = itertools.count(briefing["next_command"]), False
 
     async def _file(self, method: str, path: str, user: User, **content: bytes | BinaryIO) -> None:
         await self._call(method, "/files", _given(path=path, user=user, step=self.step), **content)
@@ -218,9 +221,7 @@ class AsyncSandbox:
                 method, self._path + route, params=params, patience=left, hold=hold, **options
             )
         except TrialEndedError:
-            # Its verifier may be running, and a cancel would turn the policy's score into a null.
-            if self.step + 1 == self.steps:
-                self._settled.set()
+            self._has_ended = True
             raise
 
     def _left_sec(self) -> float:
@@ -233,19 +234,19 @@ def _given(**values: Any) -> dict[str, Any]:
     return {key: value for key, value in values.items() if value is not None}
 
 
-async def _keep(gateway: Gateway, trials: Runs, id: str, every_sec: float, settled: threading.Event) -> None:
+async def _keep(gateway: Gateway, trials: Runs, id: str, settled: threading.Event) -> None:
     """Shows that the owner is there. It is cancelled when the sandbox is dropped, or Python exits."""
     try:
         while not settled.is_set():
-            await asyncio.sleep(every_sec)
             try:
-                await gateway.call(
+                briefing = await gateway.json(
                     "GET", f"{trials.path(id)}/sandbox", params={"wait": POLL_SEC}, hold=POLL_SEC
                 )
-            except (TrialEndedError, NotFoundError):
+            except (ConflictError, NotFoundError):
                 return
             except TrialflowError:
-                continue
+                briefing = {}
+            await asyncio.sleep(briefing.get("idle_timeout_sec", 4) / 4)
     except asyncio.CancelledError:
         if not settled.is_set():
             await trials.abandon(id)

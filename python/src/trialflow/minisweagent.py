@@ -1,6 +1,7 @@
 """For mini-swe-agent 2: `mini --environment-class trialflow.minisweagent.SandboxEnvironment`."""
 
 import dataclasses
+import platform
 from typing import Any
 
 from minisweagent.exceptions import Submitted
@@ -10,7 +11,6 @@ from ._errors import TrialEndedError
 from ._results import TrialResult
 
 SUBMIT_MARKER = "COMPLETE_TASK_AND_SUBMIT_FINAL_OUTPUT"
-UNAME = {"system": "-s", "node": "-n", "release": "-r", "version": "-v", "machine": "-m"}
 
 
 @dataclasses.dataclass
@@ -42,7 +42,6 @@ class SandboxEnvironment:
         self.result: TrialResult | None = None
         self.sandbox = Client(self.config.url).sandbox({**self.config.request, "task": str(self.config.task)})
         self.sandbox.start()
-        self._uname: dict[str, str] = {}
 
     def execute(
         self, action: dict[str, Any], cwd: str = "", *, timeout: float | None = None
@@ -71,14 +70,11 @@ class SandboxEnvironment:
 
     def get_template_vars(self, **more: Any) -> dict[str, Any]:
         """`instruction` is the task's own."""
-        if not self._uname:
-            lines = self.sandbox.run(
-                "; ".join(f"uname {flag}" for flag in UNAME.values())
-            ).output.splitlines()
-            self._uname = dict(zip(UNAME, lines, strict=False))
+        # As mini's own Docker environment does. A command would count as the policy's first turn.
+        uname = platform.uname()._asdict() | {"system": "Linux"}
         return {
             **dataclasses.asdict(self.config),
-            **self._uname,
+            **uname,
             "instruction": self.sandbox.instruction,
             **more,
         }

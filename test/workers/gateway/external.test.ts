@@ -1,6 +1,6 @@
 import { expect, test } from '@jest/globals';
 import { randomBytes } from 'node:crypto';
-import { existsSync } from 'node:fs';
+import { createReadStream, existsSync } from 'node:fs';
 import { join } from 'node:path';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { connect } from '../../../client';
@@ -129,6 +129,11 @@ test.concurrent('files keep their bytes, and stay inside the sandbox', async () 
   expect((await box.read('/etc/passwd')).code).toBe('permission_denied');
   expect(['new', 'deep'].filter((name) => existsSync(join(outside, name)))).toEqual([]);
 
+  const rivals = ['a', 'b', 'a', 'b'].map((letter) => letter.repeat(5 * 2 ** 20));
+  await Promise.all(rivals.map((text) => box.write('contested', text)));
+  expect(rivals.map(sha256)).toContain(sha256((await box.read('contested')).bytes));
+  expect((await box.write('contested/below', 'x')).code).toBe('invalid');
+
   await box.write('hello.txt', 'hello\n');
   async function* cutShort() {
     yield randomBytes(5 * 2 ** 20);
@@ -185,8 +190,10 @@ test.concurrent("the agent's limits end it with a score, and the trial's deadlin
   await sleep(2500);
   expect(await slow.run('sleep 20')).toMatchObject({ timed_out: true });
   expect(await slow.submit()).toMatchObject({ reward: 1, stop_reason: 'agent_timeout' });
-  await busy.run(HELLO);
+  const last = busy.run(`touch begun; sleep 1; ${HELLO}`);
+  await eventually('its turn', async () => (await busy.read('begun')).status === 200);
   expect((await busy.run('rm hello.txt')).error.message).toContain('max_turns');
+  expect((await last).returncode).toBe(0);
   expect(await busy.submit()).toMatchObject({ reward: 1, stop_reason: 'max_turns' });
   expect(await deployment.result(late.id)).toMatchObject({ status: 'failed', error: { kind: 'deadline' } });
 });
@@ -277,7 +284,16 @@ test('the TypeScript client uploads a task, works through its steps, and cancels
     await sleep(3000);
     await box.write('hello.txt', 'hello\n');
     await expect(box.read('absent')).rejects.toMatchObject({ code: 'no_such_file' });
+    await expect(box.write('copy', () => createReadStream(join(tempDir(), 'absent')))).rejects.toThrow(
+      'ENOENT',
+    );
     expect((await box.submit()).reward).toBe(0.5);
+
+    const spent = await client.sandbox({ task, agent: { max_turns: 1 } });
+    await spent.run(HELLO);
+    await expect(spent.run('true')).rejects.toMatchObject({ code: 'ended' });
+    await spent.close();
+    expect((await spent.submit()).reward).toBe(1);
 
     const left = await client.sandbox('hello');
     await left[Symbol.asyncDispose]();

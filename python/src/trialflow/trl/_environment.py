@@ -1,12 +1,12 @@
 """For `GRPOTrainer(environment_factory=…)`, where TRL runs the loop and samples by itself."""
 
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Awaitable, Callable, Sequence
+from typing import Any, TypeVar
 
 from .._adapter import row_fields
 from .._background import block_on
 from .._client import Client
-from .._errors import BackstopError, TrialEndedError, TrialflowError, UnavailableError
+from .._errors import BackstopError, InvalidRequestError, TrialEndedError, TrialflowError, UnavailableError
 from .._gateway import log
 from .._requests import merged
 from .._results import Json
@@ -14,11 +14,12 @@ from .._rows import row_inputs, row_keys
 from .._samples import why_unscored
 from .._sandbox import AsyncSandbox
 
+T = TypeVar("T")
 ENDED = "The sandbox has ended. Make no more calls."
 
 
 class SandboxEnvironment:
-    """A sandbox for each rollout, with one tool. A subclass adds more as public methods.
+    """A sandbox for each rollout, with one tool. A subclass's own tools should call through `_use`.
 
     Args:
         request: A trial's request without its task, which each row names in `task` or `instance_id`.
@@ -63,17 +64,10 @@ class SandboxEnvironment:
         Args:
             command: The bash source.
         """
-        if self.sandbox is None or self._failure:
-            return ENDED
         if not isinstance(command, str):
             return "The command must be text, so nothing ran."
-        try:
-            run = await self.sandbox.run(command)
-        except TrialEndedError:
-            return ENDED
-        except TrialflowError as error:
-            # TRL would show it to the policy as the tool's answer, and train on what follows.
-            self._failure = error
+        run = await self._use(lambda box: box.run(command))
+        if run is None:
             return ENDED
         half, output = self._max_output // 2, run.output
         if len(output) > self._max_output:
@@ -83,6 +77,21 @@ class SandboxEnvironment:
     def get_reward(self) -> float | None:
         """None for a failure of ours, which TRL leaves out of the group's baseline."""
         return block_on(self._reward())
+
+    async def _use(self, call: Callable[[AsyncSandbox], Awaitable[T]]) -> T | None:
+        """None once the trial has ended or failed. TRL would train on an error as the tool's answer."""
+        if self.sandbox is None or self._failure:
+            return None
+        try:
+            return await call(self.sandbox)
+        except TrialEndedError:
+            pass
+        except InvalidRequestError:
+            # What the policy's own arguments cause is its to see.
+            raise
+        except TrialflowError as error:
+            self._failure = error
+        return None
 
     async def _reward(self) -> float | None:
         if self.sandbox is None:
