@@ -44,10 +44,7 @@ class Unpacker {
 
   constructor(private readonly dir: string) {}
 
-  async take(
-    { name: given, type, mode, size, linkname }: Header,
-    content: Content,
-  ): Promise<void> {
+  async take({ name: given, type, mode, size, linkname }: Header, content: Content): Promise<void> {
     const name = inside(given);
     await this.makeFolder(type === 'directory' ? name : posix.dirname(name));
     const path = join(this.dir, name);

@@ -9,7 +9,11 @@ export function ownerOf(deployment: Deployment, id: string, headers: Record<stri
     const url = `${deployment.url}/v1/trials/${id}/files?${new URLSearchParams(query)}`;
     const response = await fetch(url, { method, body, headers, duplex: 'half' } as RequestInit);
     const bytes = Buffer.from(await response.arrayBuffer());
-    return { status: response.status, bytes, code: response.ok ? undefined : JSON.parse(String(bytes)).error.code };
+    return {
+      status: response.status,
+      bytes,
+      code: response.ok ? undefined : JSON.parse(String(bytes)).error.code,
+    };
   };
   let commands = 0;
   const put = (n: number, command: string, more = {}) => call('PUT', `/commands/${n}`, { command, ...more });
@@ -25,7 +29,10 @@ export function ownerOf(deployment: Deployment, id: string, headers: Record<stri
   };
 }
 
-export async function openSandbox(deployment: Deployment, { agent, ...request }: Record<string, unknown> & { agent?: object } = {}) {
+export async function openSandbox(
+  deployment: Deployment,
+  { agent, ...request }: Record<string, unknown> & { agent?: object } = {},
+) {
   const id = randomUUID();
   await deployment.submit(id, { agent: { name: 'external', ...agent }, ...request });
   return ownerOf(deployment, id);

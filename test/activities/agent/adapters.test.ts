@@ -92,26 +92,28 @@ describe('inside other tools', () => {
   );
 
   test(
-    'Terminus 2 gives exact tokens, and is scored when it ends its own terminal',
+    'Terminus 2 gives exact tokens, and is scored when it ends its own terminal or waits out its time',
     async () => {
-      const typing = (keys: string[], task_complete = false) =>
+      const typing = (keys: string[], task_complete = false, duration = 0.5) =>
         saying(
           JSON.stringify({
             analysis: 'a',
             plan: 'p',
-            commands: keys.map((text) => ({ keystrokes: `${text}\n`, duration: 0.5 })),
+            commands: keys.map((text) => ({ keystrokes: `${text}\n`, duration })),
             task_complete,
           }),
         );
       const scripts = {
         solves: [typing([HELLO]), saying('No JSON.'), typing([], true), typing([], true)],
         exits: [typing([HELLO, 'exit', 'ls'])],
+        waits: [typing([HELLO], false, 60)],
       };
       const engines = await Promise.all(
         Object.values(scripts).map((script) => startEngine(sglang, (_, index) => script[index])),
       );
-      const requests = engines.map(({ spec }) => ({
+      const requests = engines.map(({ spec }, index) => ({
         task: 'plain',
+        limits: index === 2 ? { agent_timeout_sec: 12 } : {},
         policy: { ...spec, tokenizer: 'chatml' },
         credit: { utility: 'reward' },
       }));
@@ -129,6 +131,7 @@ for id, request in zip(sys.argv[2:], json.loads(sys.argv[1])):
         credit: { blocks: [{ start_step: 0, delta: 1 }] },
       });
       expect((await deployment.result('exits')).reward).toBe(1);
+      expect(await deployment.result('waits')).toMatchObject({ reward: 1, stop_reason: 'agent_timeout' });
     },
     LONG_MS,
   );

@@ -67,6 +67,14 @@ async def run_terminus(
         def _init_llm(self, *_: Any, **__: Any) -> _Model:
             return model
 
+        async def _execute_commands(self, commands: list[Any], session: Any) -> Any:
+            # Terminus would wait on this machine, off the agent's clock, and so could outwait the deadline.
+            for command in commands:
+                await session.send_keys(command.keystrokes, block=False, min_timeout_sec=0)
+                if command.duration_sec > 0:
+                    await box.run(f"sleep {command.duration_sec:.3f}", timeout=command.duration_sec + 1)
+            return await super()._execute_commands([], session)
+
     with tempfile.TemporaryDirectory() as scratch:
         paths = TrialPaths(Path(scratch))
         paths.mkdir()
