@@ -96,6 +96,10 @@ class Player:
         self._groups.append(list(scripts))
         return name
 
+    def own_prompt(self):
+        """Another instruction for the latest task."""
+        return f"Mine. #{len(self._groups) - 1}#"
+
     def reply(self, trial, prompt_ids, max_tokens):
         """The ids and the finish reason."""
         prompt = bytes(id for id in prompt_ids if id < 256)

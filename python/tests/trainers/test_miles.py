@@ -99,18 +99,18 @@ def router(player):
 
 
 @pytest.fixture
-def rollout(deployment, router, tmp_path, monkeypatch):
+def rollout(deployment, player, router, tmp_path, monkeypatch):
     """Runs the documented arguments. Gives rows of (sample, trained ids, advantages), and the data."""
     monkeypatch.setenv("TRIALFLOW_TOKEN", TOKEN)
     model = deployment.folder / "tokenizers/tiny"
     LlamaConfig(vocab_size=300, num_hidden_layers=LAYERS).save_pretrained(model)
     request = {"agent": {"actions": "text"}, "limits": {"agent_timeout_sec": 10}}
 
-    def rollout(tasks, size, *more, kept=None, request=request, backend="fsdp"):
+    def rollout(tasks, size, *more, kept=None, request=request, backend="fsdp", from_row=()):
         kept = kept or len(tasks)
-        rows = [{"prompt": "unused", "metadata": {"instance_id": task}} for task in tasks]
+        rows = [{"prompt": player.own_prompt(), "metadata": {"instance_id": task}} for task in tasks]
         (tmp_path / "rows.jsonl").write_text("".join(json.dumps(row) + "\n" for row in rows))
-        settings = {"trialflow": {"url": deployment.url, "request": request}}
+        settings = {"trialflow": {"url": deployment.url, "request": request, "from_row": from_row}}
         OmegaConf.save(
             OmegaConf.merge(OmegaConf.create(block_in("miles.md", "trialflow:")), settings),
             tmp_path / "c.yaml",
@@ -249,3 +249,12 @@ def test_the_abort_hook_cancels_the_groups_that_are_not_needed(rollout, player, 
 def test_a_missing_task_ends_the_run(rollout):
     with pytest.raises(TrialflowError, match="nowhere"):
         rollout(["nowhere"], 2)
+
+
+def test_a_rows_own_inputs_reach_its_trial(rollout, player, client):
+    task = player.task("solves", "misses")
+    rows, data = rollout([task], 2, "--use-session-server", "v1", from_row=["prompt", "metadata"])
+
+    asked = client.request(rows[0][0].metadata["trialflow"]["id"])["request"]
+    assert (asked["instruction"], asked["metadata"]["instance_id"]) == (player.own_prompt(), task)
+    assert sorted(data["raw_reward"]) == [0, 1]

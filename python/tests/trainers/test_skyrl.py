@@ -125,10 +125,10 @@ def setup(deployment, router, monkeypatch):
     return setup
 
 
-def generate(trainer, tasks, phase="train"):
+def generate(trainer, tasks, phase="train", prompt=()):
     generator = trainer.cfg.generator
     rows = [
-        {"prompt": [], "env_class": None, "env_extras": {"task": task}, "uid": str(uid)}
+        {"prompt": list(prompt), "env_class": None, "env_extras": {"task": task}, "uid": str(uid)}
         for uid, task in enumerate(tasks)
     ]
     sampling = get_sampling_params_for_backend("vllm", generator.sampling_params)
@@ -315,3 +315,14 @@ def test_the_documented_command_passes_validation_and_picks_the_asynchronous_tra
 def test_settings_that_cannot_work_are_refused(override, message):
     with pytest.raises(ValueError, match=message):
         TrialGenerator(TrialConfig.from_cli_overrides(override.split()), None, None)
+
+
+def test_a_rows_own_prompt_reaches_its_trial(setup, player, client):
+    trainer, _ = setup(1, 2, "trialflow.from_row=[prompt]")
+    task = player.task("solves", "misses")
+    prompt = [{"role": "system", "content": "Be brief."}, {"role": "user", "content": player.own_prompt()}]
+    output, _ = generate(trainer, [task], prompt=prompt)
+
+    asked = client.request(output["trialflow"][0]["id"])["request"]
+    assert [asked["system_prompt"], asked["instruction"]] == [message["content"] for message in prompt]
+    assert sorted(output["rewards"]) == [0, 1]

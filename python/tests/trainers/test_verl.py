@@ -54,6 +54,7 @@ LOOPS = {
     "trialflow": {"request": TEXT_AGENT},
     "localized": {"request": CREDIT},
     "broadcast": {"request": CREDIT, "credit_mode": "broadcast"},
+    "rows": {"request": TEXT_AGENT, "from_row": ["prompt", "metadata"]},
     "tools": {"request": {**TEXT_AGENT, "agent": {"name": "tool"}}},
     "program": {
         "request": {**CREDIT, "agent": PROGRAM, "limits": {"agent_timeout_sec": 120}},
@@ -156,9 +157,9 @@ class Rig:
         path = self._folder / f"{uuid.uuid4()}.parquet"
         pd.DataFrame(
             {
-                "prompt": [{"role": "user", "content": "unused"}],
-                "agent_name": more.get("agent_name", "trialflow"),
                 "extra_info": {"task": self.player.task(*scripts), **more.get("extra_info", {})},
+                "prompt": [{"role": "user", "content": self.player.own_prompt()}],
+                "agent_name": more.get("agent_name", "trialflow"),
                 "__rollout_n__": len(scripts),
             }
             for scripts, more in rows
@@ -384,3 +385,15 @@ def test_an_estimator_that_counts_rows_gets_only_the_main_sequence(rig):
 )
 def test_the_other_setups_that_count_rows_are_named(rig, override, cause):
     assert cause in why_one_row(rig._config(f"+{ADDS_CREDIT}=true", override))
+
+
+def test_a_rows_own_inputs_reach_its_trial_only_when_asked_for(rig, client):
+    extra = {"extra_info": {"hint": "Look."}}
+    rows, _ = rig.step([(["solves"], {"agent_name": "rows", **extra}), (["misses"], extra)])
+
+    asked = {
+        row.script: client.request(row.fields["extra_fields"]["trialflow"]["id"])["request"] for row in rows
+    }
+    assert asked["solves"]["instruction"].startswith("Mine.")
+    assert asked["solves"]["metadata"]["hint"] == "Look."
+    assert not {"instruction", "metadata"} & asked["misses"].keys()
