@@ -1,6 +1,7 @@
 import { afterAll, beforeAll, expect, test } from '@jest/globals';
 import { listDir } from '../../../system/files';
 import { Deployment, NOTHING } from '../../support/deployment';
+import { openSandbox } from '../../support/external';
 import { startPolicy, SUBMIT } from '../../support/policy';
 import { eventually, type Cli } from '../../support/processes';
 import { describeS3, startS3 } from '../../support/s3';
@@ -63,6 +64,15 @@ describeS3('three hosts with one slot each, a namespace of their own and an S3 s
     policy.close();
     expect((await deployment.http('GET', '/v1/trials/a/patch')).body).toContain('+hello');
     expect((await deployment.http('GET', '/v1/trials?status=scored')).body.trials).toHaveLength(4);
+    expect(listDir(deployment.trialsDir)).toEqual([]);
+  });
+
+  test('an external agent is reached on its host, and a long instruction comes through S3', async () => {
+    const instruction = 'Say hello. '.repeat(20_000);
+    const box = await openSandbox(deployment, { instruction });
+    expect((await box.call('GET', '/sandbox?wait=60')).body.instruction).toBe(instruction);
+    await box.run('echo hello >hello.txt');
+    expect((await box.submit()).reward).toBe(1);
     expect(listDir(deployment.trialsDir)).toEqual([]);
   });
 
