@@ -108,8 +108,11 @@ def test_as_completed_yields_in_the_order_of_finishing(client, policy):
 
 
 def test_the_blocking_client_has_every_method_of_the_async_one():
+    # Types may differ, since only the async one also takes async functions and iterables.
     def methods(cls):
-        functions = inspect.getmembers(cls, inspect.isfunction)
-        return {name: inspect.signature(function).parameters for name, function in functions}
+        return {
+            name: [(each.name, each.kind, each.default) for each in inspect.signature(f).parameters.values()]
+            for name, f in inspect.getmembers(cls, inspect.isfunction)
+        }
 
     assert methods(Client) == methods(AsyncClient)
