@@ -196,8 +196,9 @@ export class ModelCalls {
       await session.record('reply', session.turn, reply, charge(outcome.elapsedMs));
       // In one step with the count of turns, or the limit would count this one twice.
       this.sampling.delete(request);
-      const { replies } = this.conversations.conversationOf(request);
-      const isSpent = reply.cut_off && tokensLeft([...replies, reply], this.spec.limits) <= 0;
+      const isSpent =
+        reply.cut_off &&
+        tokensLeft([...this.conversations.conversationOf(request).replies, reply], this.spec.limits) <= 0;
       [this.refusals, this.ending] = [0, isSpent ? 'response_length' : 'submitted'];
       return this.conversations.add(session.turn++, request, reply);
     });
@@ -217,7 +218,7 @@ export class ModelCalls {
 
     // The policy can call the relay itself, with any tools and roles, and that must not void its trial.
     // But a conversation that cannot go on is the template's or the endpoint's limit, and no reward.
-    const mayBeOwnFault = this.hasActed && request.after === null;
+    const mayBeOwnFault = request.after === null && this.hasActed;
     let answer: Sampled | Refused;
     try {
       answer = await ask();

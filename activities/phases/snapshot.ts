@@ -3,7 +3,7 @@ import { optionalExportMs } from '../../core/deadlines';
 import { clip, messageOf } from '../../core/errors';
 import type { CreditSpec } from '../../core/request';
 import type { CreditBlock, PathList, TrialResult } from '../../core/result';
-import { entriesOf } from '../../core/trajectory';
+import { entriesOf, type Entry } from '../../core/trajectory';
 import { FILE } from '../../store/store';
 import { writeWork, type PatchRef } from '../../store/work';
 import { SandboxBrokenError } from '../sandbox/sandbox';
@@ -77,6 +77,7 @@ class Exporter {
     private readonly task: Task,
     private readonly workspace: Workspace,
     private readonly base: string,
+    private readonly entries: Entry[],
   ) {}
 
   async run(): Promise<Exported> {
@@ -120,8 +121,7 @@ class Exporter {
   }
 
   private async planCredit(credit: CreditSpec, tree: string): Promise<CreditPlan | Unavailable> {
-    const { context, base } = this;
-    const entries = context.readJournal();
+    const { context, base, entries } = this;
     // Late writes, and those of a turn that was cut off before its snapshot, go to the last turn.
     const step = entries.findLast(({ type }) => ['reply', 'command', 'tool'].includes(type))?.turn ?? 0;
     const earlier: Snapshot[] = [];
@@ -166,7 +166,8 @@ class Exporter {
 
 /** Copies the final and counterfactual patches to the store. It runs before any verifier, because verifiers change the sandbox. */
 export async function exportPatches(context: PhaseContext): Promise<Exported | Unavailable> {
-  const start = entriesOf(context.readJournal(), 'snapshot')[0]?.data ?? {
+  const entries = context.readJournal();
+  const start = entriesOf(entries, 'snapshot')[0]?.data ?? {
     unavailable: 'no snapshot was taken',
   };
   if ('unavailable' in start) return { ...start, blame: 'task' };
@@ -180,7 +181,7 @@ export async function exportPatches(context: PhaseContext): Promise<Exported | U
   try {
     return await withinStorage(sandbox, storage, context.signal, (signal) => {
       const workspace = new Workspace(new Scripts(sandbox, { ...context, signal }, terms));
-      return new Exporter(context, task, workspace, start.tree).run();
+      return new Exporter(context, task, workspace, start.tree, entries).run();
     });
   } catch (error) {
     // The first snapshot worked, so what stops the last is the policy's work, unless the host is in trouble.

@@ -10,7 +10,7 @@ import { InputError } from '../../core/errors';
 import { groupRequestSchema, groupResultSchema, pendingGroupSchema, type GroupSpec } from '../../core/group';
 import { digestIn, GROUP_LABEL, labelsFromTerms, RUN_LABEL } from '../../core/names';
 import { parseInput } from '../../core/parse';
-import { labelsSchema, trialRequestSchema, type TrialSpec } from '../../core/request';
+import { labelsSchema, trialRequestSchema, type PinnedTask, type TrialSpec } from '../../core/request';
 import { pendingTrialSchema, STATUSES, trialResultSchema } from '../../core/result';
 import { FILE } from '../../store/store';
 import { cancelLabelled } from '../../temporal/visibility';
@@ -106,11 +106,12 @@ function lifecycleRoutes<Result extends Final, Pending extends { status: string 
   app.put(path, { schema: submit }, async (request, reply) => {
     const { id } = request.params;
     const spec: TrialSpec & Partial<GroupSpec> = runs.parse(id, request.body, origin);
+    let pinned: PinnedTask | undefined;
     try {
       gateway.shelf.assertKnown(spec.agent.name);
       // A gateway without the tasks leaves this to the host that admits the trial.
       const isStored = digestIn(spec.task) !== undefined;
-      if (isStored) await gateway.pins.find(undefined, spec.task);
+      if (isStored) pinned = await gateway.pins.find(undefined, spec.task);
       const dir =
         isStored || gateway.tasksDir === undefined ? undefined : taskDirIn(gateway.tasksDir, spec.task);
       const isOpen = spec.agent.name === 'tool' && (dir === undefined ? isStored : offersTools(dir));
@@ -122,7 +123,7 @@ function lifecycleRoutes<Result extends Final, Pending extends { status: string 
         throw error instanceof NotFoundError ? refusal : error;
       });
     }
-    const pinned = await gateway.pins.pinNamed(gateway.tasksDir, spec.task);
+    pinned ??= await gateway.pins.pinNamed(gateway.tasksDir, spec.task);
     const { [RUN_LABEL]: run, [GROUP_LABEL]: group } = spec.labels;
     const batch = run !== undefined && spec.n === undefined && { run, group };
     const created = await runs.submit(id, spec, { ...origin, pinned, ...batch });
