@@ -27,6 +27,19 @@ const RECONCILE_MS = 600_000;
 /** Temporal's own index lags, and clocks differ. */
 const OVERLAP_MS = 30_000;
 
+/** Tests an unfinished trial, which the index does not hold. */
+export function fitting({
+  labels = {},
+  task,
+  groups,
+}: IndexFilter): (trial: Pick<PendingTrial, 'labels' | 'task' | 'group'>) => boolean {
+  const wanted = groups && new Set<string | null>(groups);
+  return (trial) =>
+    hasLabels(trial.labels, labels) &&
+    (task ?? trial.task) === trial.task &&
+    wanted?.has(trial.group) !== false;
+}
+
 /** Lists trials through the index, which it keeps up with what Temporal says has ended. */
 export class Listing {
   readonly index: TrialIndex;
@@ -99,20 +112,17 @@ export class Listing {
     return [...page, ...finished.filter(({ id }) => !listed.has(id))];
   }
 
-  private async open(
-    { labels = {}, status, task, groups }: IndexFilter,
-    limit: number,
-  ): Promise<PendingTrial[]> {
+  private async open(filter: IndexFilter, limit: number): Promise<PendingTrial[]> {
     const { client, store } = this.trials;
-    const wanted = groups && new Set<string | null>(groups);
+    const { labels, status } = filter;
+    const fits = fitting(filter);
     const found: PendingTrial[] = [];
     for await (const info of client.workflow.list({
       query: openQuery({ type: TRIAL_WORKFLOW, labels, status }),
     })) {
       if (found.length >= limit) break;
       const trial = pendingTrial(info);
-      const fits = (status ?? trial.status) === trial.status && (task ?? trial.task) === trial.task;
-      if (!fits || !hasLabels(trial.labels, labels) || wanted?.has(trial.group) === false) continue;
+      if ((status ?? trial.status) !== trial.status || !fits(trial)) continue;
       // Temporal's index lags. A finished trial takes its place among the finished, so that pages do not shift.
       if (await store.has(trial.id, FILE.result)) await this.index.read([trial.id]);
       else found.push(trial);

@@ -24,8 +24,11 @@ export const jsonObject = (maxKib: number): z.ZodRecord<z.ZodString, z.ZodUnknow
 
 export const withoutNul = z.string().refine((text) => !text.includes('\0'), 'must hold no NUL character');
 
+export const VARIABLE_NAME = /^[A-Za-z_]\w*$/;
+export const variableName = z.string().regex(VARIABLE_NAME, "must be a variable's name");
+
 export const envSchema = z
-  .record(z.string().regex(/^[A-Za-z_]\w*$/, "must be a variable's name"), withoutNul)
+  .record(variableName, withoutNul)
   .refine(
     (env) => Buffer.byteLength(Object.entries(env).flat().join('=')) <= MAX_ENV_BYTES,
     `must take at most ${MAX_ENV_BYTES} bytes together`,

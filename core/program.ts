@@ -1,5 +1,6 @@
 /** An agent that is a program in the sandbox: how to fetch it and how to start it. */
 import { z } from 'zod';
+import { VARIABLE_NAME } from './inputs';
 
 /** Nothing that a package manager could take for an option. */
 const packageSpec = z.string().regex(/^[\w@][^\s\p{Cc}]*$/u, 'must be the name of a package');
@@ -10,7 +11,7 @@ export const releaseSchema = quoted.regex(/^\w[\w.+-]{0,63}$/, 'must be one vers
 
 const launch = {
   command: z.string().regex(/\S/, 'must not be blank'),
-  env: z.record(z.string().regex(/^[A-Za-z_]\w*$/, 'is no name for a variable'), quoted).default({}),
+  env: z.record(z.string().regex(VARIABLE_NAME, 'is no name for a variable'), quoted).default({}),
   files: z
     .record(
       z.string().regex(/^(?!\/)(?!(.*\/)?\.\.(\/|$))\P{Cc}+$/u, 'must be a path inside its home'),

@@ -1,4 +1,5 @@
 /** The little of a result that lists and charts need. */
+import { selectedBlock } from './credit/arrays';
 import type { TrialResult } from './result';
 import type { Scored } from './scoreboard';
 
@@ -26,7 +27,7 @@ export function rowOf(result: TrialResult): TrialRow {
     verifier_broken: result.verifier_broken,
     prompt_tokens: usage?.prompt_tokens ?? null,
     completion_tokens: usage?.completion_tokens ?? null,
-    delta: credit?.blocks.find(({ idx }) => idx === credit.selected)?.delta ?? null,
+    delta: selectedBlock(credit)?.delta ?? null,
     changed_tests: (test_changes?.paths.length ?? 0) > 0,
   };
 }

@@ -152,6 +152,14 @@ export function entriesOf<T extends Entry['type']>(entries: Entry[], type: T): E
   return entries.filter((item): item is EntryOf<T> => item.type === type);
 }
 
+const partsSchema = z.array(z.object({ text: z.string().catch('') }));
+
+export function textOf({ content }: Message): string {
+  if (typeof content === 'string') return content;
+  const parts = partsSchema.safeParse(content);
+  return parts.success ? parts.data.map((part) => part.text).join('') : '';
+}
+
 /** The conversation, as the policy saw it. Where a program had several, their turns come in the order of the replies. */
 export function messagesOf(entries: Entry[]): Message[] {
   const asked = new Map(entriesOf(entries, 'request').map(({ data }) => [data.id, data.messages]));

@@ -1,12 +1,10 @@
 /** One trial, as the page shows it. */
-import { textOf } from '../activities/agent/actions';
 import { truncate } from '../activities/agent/truncate';
 import { FILE, readTrajectory, readVerifierOutput, type Store } from '../store/store';
-import { InputError } from '../core/errors';
 import { isFinal, type Trial } from '../core/result';
-import { nullIfDamaged } from '../core/stored';
+import { nullIfDamaged, passOver } from '../core/stored';
 import { readRequest, type StoredRequest } from '../store/requests';
-import type { Trajectory } from '../core/trajectory';
+import { textOf, type Trajectory } from '../core/trajectory';
 import { logIn, turnsIn, type Turn } from '../core/turns';
 import { reasoningOf } from './formats/atif';
 import { plain, problemOf, setupOf } from './text';
@@ -32,11 +30,7 @@ export async function readMaterial(
   const notes: string[] = [];
   const [trajectory, patch, verifierOutput, request] = await Promise.all([
     // One damaged file should not cost the report of a whole run.
-    read.catch((error: unknown) => {
-      if (!(error instanceof InputError)) throw error;
-      notes.push(error.message);
-      return null;
-    }),
+    read.catch(passOver((message) => notes.push(message))),
     store.get(result.id, FILE.finalPatch),
     isFinal(result) ? readVerifierOutput(store, result) : '',
     readRequest(store, result.id).catch(nullIfDamaged),

@@ -1,6 +1,7 @@
 /** Text for a terminal. */
 import { stripVTControlCharacters } from 'node:util';
 import { z } from 'zod';
+import { selectedBlock } from '../core/credit/arrays';
 import { secondsSince } from '../core/progress';
 import { isFinal, type Credit, type Trial } from '../core/result';
 import type { CommandRun } from '../core/trajectory';
@@ -50,7 +51,7 @@ export function problemOf({ returncode, timed_out, out_of_memory }: CommandRun):
 /** The judged edit and what it was worth. */
 function creditLine(credit: Credit | null): string {
   if (!credit) return '-';
-  const block = credit.blocks.find(({ idx }) => idx === credit.selected);
+  const block = selectedBlock(credit);
   if (credit.status !== 'ok' || !block)
     return credit.status === 'unavailable' ? 'unavailable' : 'no eligible edit';
   const paths = block.paths.slice(0, 2).join(', ') + (block.paths.length > 2 ? ', …' : '');

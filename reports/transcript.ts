@@ -1,7 +1,6 @@
 /** One trial, as lines for a terminal. */
-import { textOf } from '../activities/agent/actions';
 import type { Credit, PathList, TrialResult } from '../core/result';
-import { entriesOf, type Entry } from '../core/trajectory';
+import { entriesOf, textOf, type Entry } from '../core/trajectory';
 import { asLoop, sequenceLabels } from '../core/turns';
 import { number, problemOf, signed, table, turnsOf } from './text';
 

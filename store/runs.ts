@@ -39,6 +39,9 @@ export const groupsOf = ({ samples }: Run): string[] => [
 /** A sample whose trial ended without a reward is drawn again when its run goes on. An id is never used twice. */
 export const drawId = (sample: string, draw: number): string => (draw === 0 ? sample : `${sample}-r${draw}`);
 
+export const nextDrawId = (trialId: string): string =>
+  drawId(sampleOf(trialId), Number(/-r(\d+)$/.exec(trialId)?.[1] ?? 0) + 1);
+
 /** How many of a sample's trials have finished, and the result of the last. One whose result is damaged is as good as failed. */
 export async function lastDraw(
   store: Store,

@@ -1,5 +1,5 @@
 import { randomUUID } from 'node:crypto';
-import { linkSync, readdirSync, readFileSync, rmSync, writeFileSync } from 'node:fs';
+import { existsSync, linkSync, readdirSync, readFileSync, rmSync, writeFileSync } from 'node:fs';
 import { open, rename, rm, writeFile } from 'node:fs/promises';
 import { dirname, join } from 'node:path';
 import type { Readable } from 'node:stream';
@@ -60,6 +60,13 @@ export async function writeAtomic(path: string, data: string | Uint8Array | Read
   } finally {
     await file.close();
   }
+}
+
+/** Moves a finished folder into place, unless another process was quicker. */
+export async function renameUnlessThere(draft: string, dir: string): Promise<void> {
+  await rename(draft, dir).catch((error: unknown) => {
+    if (!existsSync(dir)) throw error;
+  });
 }
 
 /** Creates a file with its whole content, unless it exists. Returns whether this call did. */

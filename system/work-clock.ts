@@ -25,6 +25,12 @@ export class WorkClock {
     this.timer = setTimeout(() => this.tick(), Math.max(ms, 0));
   }
 
+  signalAfter(ms: number): AbortSignal {
+    const expiry = new AbortController();
+    this.after(ms, () => expiry.abort());
+    return expiry.signal;
+  }
+
   /** The same stretch of work may have been timed elsewhere, from before this clock began. Its stalls come off that time too. */
   orLonger(timedMs: number): number {
     return Math.max(this.elapsedMs, timedMs - this.stalledMs);

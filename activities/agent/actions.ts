@@ -1,7 +1,7 @@
 /** Finds the commands in a reply. A mistake is the policy's, so it becomes text that says what was wrong. */
 import { z } from 'zod';
 import { clip } from '../../core/errors';
-import type { Message } from '../../core/trajectory';
+import { textOf, type Message } from '../../core/trajectory';
 import { parseJson } from '../policy/tokens/tool-arguments';
 import { fencedBlocks, withBlocksBlanked } from './fences';
 
@@ -18,15 +18,8 @@ const callSchema = z.object({
   function: z.object({ name: z.string().catch(''), arguments: z.unknown().optional() }).catch({ name: '' }),
 });
 const callsSchema = z.array(callSchema.catch({ id: '', function: { name: '' } })).catch([]);
-const partsSchema = z.array(z.object({ text: z.string().catch('') }));
 const argumentsSchema = z.object({ command: z.string() });
 const EXAMPLE = 'Call bash with arguments such as {"command": "ls"}.';
-
-export function textOf({ content }: Message): string {
-  if (typeof content === 'string') return content;
-  const parts = partsSchema.safeParse(content);
-  return parts.success ? parts.data.map((part) => part.text).join('') : '';
-}
 
 export interface ToolCall {
   callId: string;

@@ -3,9 +3,9 @@ import { readFile, stat } from 'node:fs/promises';
 import { z } from 'zod';
 import { InputError, messageOf } from '../../core/errors';
 import { decodeText, parseInput, parseJson } from '../../core/parse';
-import { messageSchema, type Message } from '../../core/trajectory';
+import { messageSchema, textOf, type Message } from '../../core/trajectory';
 import type { Recording } from '../policy/replay';
-import { actionPattern, textOf, toolActions } from './actions';
+import { actionPattern, toolActions } from './actions';
 
 const MAX_FILE_BYTES = 256 * 2 ** 20;
 const DEFAULT_PATTERN = /```(?:bash|mswea_bash_command)\s*\n(.*?)\n```/gs;

@@ -1,6 +1,6 @@
 /** Recognises a call that the model wrote and no parser took, so that the reply is not mistaken for a final answer. */
-import type { Reply } from '../../core/trajectory';
-import { textOf, withoutThought } from './actions';
+import { textOf, type Reply } from '../../core/trajectory';
+import { withoutThought } from './actions';
 
 /** Pieces of calls, so that one is known with either end missing. A tag that prose merely names is not among them. */
 const MARKUP = [

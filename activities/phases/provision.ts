@@ -52,9 +52,8 @@ export async function provision(
   // If it has gone since, that is a loss to report and not a reason to make another.
   if (ready.isSet) return provider.open(ref);
 
-  const expiry = new AbortController();
   const clock = new WorkClock();
-  clock.after(1000 * timeouts.build_sec, () => expiry.abort());
+  const expiry = clock.signalAfter(1000 * timeouts.build_sec);
   try {
     const env = resolveEnv(environment.env, context.pool.allow_env);
     const expiresAt = limits.deadline_at + limits.cleanup_ms;
@@ -69,7 +68,7 @@ export async function provision(
         mounts: program && mountsOf(program),
         consent: consentOf(context.pool),
       },
-      AbortSignal.any([context.signal, expiry.signal]),
+      AbortSignal.any([context.signal, expiry]),
     );
     clock.stop();
     // Once, or a retry would undo what a step's setup.sh did to these files.
@@ -84,7 +83,7 @@ export async function provision(
   } catch (error) {
     // Cleanup may have run in another process while this one was creating.
     if (context.isClosed()) await provider.destroy(ref);
-    if (!expiry.signal.aborted) throw error;
+    if (!expiry.aborted) throw error;
     throw new TrialError(
       'sandbox',
       `The sandbox was not ready after ${timeouts.build_sec} s. Raise environment.build_timeout_sec, or build the image first.`,

@@ -119,14 +119,13 @@ export abstract class EndpointPolicy implements Policy {
     agentMs: number,
   ): Promise<{ outcome: Exchange | 'time_up'; elapsedMs: number }> {
     const { request_timeout_sec } = this.options.spec;
-    const expiry = new AbortController();
     const clock = new WorkClock();
-    clock.after(Math.min(agentMs, 1000 * request_timeout_sec), () => expiry.abort());
-    const outcome = await this.exchange(request, AbortSignal.any([request.signal, expiry.signal]))
+    const expiry = clock.signalAfter(Math.min(agentMs, 1000 * request_timeout_sec));
+    const outcome = await this.exchange(request, AbortSignal.any([request.signal, expiry]))
       .catch((error: unknown): Exchange | 'time_up' => {
         request.signal.throwIfAborted();
         if (error instanceof TrialError) throw error;
-        if (!expiry.signal.aborted) return { transient: messageOf(error), silent: true };
+        if (!expiry.aborted) return { transient: messageOf(error), silent: true };
         return agentMs <= 1000 * request_timeout_sec
           ? 'time_up'
           : { transient: `no reply in ${request_timeout_sec} s`, silent: true };

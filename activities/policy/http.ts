@@ -94,11 +94,10 @@ export function errorIn(answer: HttpReply): HttpReply | undefined {
 
 /** Whether the server is running: any answer will do, and one that is stopped or gone gives none. */
 export async function answers(url: string, key: string | undefined, signal: AbortSignal): Promise<boolean> {
-  const expiry = new AbortController();
   const clock = new WorkClock();
-  clock.after(PROBE_MS, () => expiry.abort());
+  const expiry = clock.signalAfter(PROBE_MS);
   try {
-    await call(url, key, undefined, AbortSignal.any([signal, expiry.signal]));
+    await call(url, key, undefined, AbortSignal.any([signal, expiry]));
     return true;
   } catch {
     signal.throwIfAborted();

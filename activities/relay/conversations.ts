@@ -8,7 +8,7 @@ import { createHash } from 'node:crypto';
 import { z } from 'zod';
 import { InputError } from '../../core/errors';
 import { nodesIn, pathTo, type Node } from '../../core/sequences';
-import type { Entry, EntryData, Message, Reply } from '../../core/trajectory';
+import { textOf, type Entry, type EntryData, type Message, type Reply } from '../../core/trajectory';
 import { jsonOrNull } from '../policy/http';
 import type { PolicyRequest } from '../policy/policy';
 import type { Asked, Said, Told } from './dialects/dialect';
@@ -18,12 +18,6 @@ type Request = EntryData['request'];
 
 const text = z.string().catch('');
 const sampledSchema = z.object({
-  content: z
-    .union([
-      z.string(),
-      z.array(z.object({ text })).transform((parts) => parts.map((part) => part.text).join('')),
-    ])
-    .catch(''),
   reasoning_content: text,
   reasoning: text,
   tool_calls: z
@@ -112,8 +106,8 @@ export class Conversations {
 
   /** A reply as the program gets it. An endpoint's own ids may repeat. */
   told({ turn, reply }: Node): Omit<Told, 'id' | 'model'> {
-    const { content, reasoning_content, reasoning, tool_calls } = sampledSchema.parse(reply.message);
-    const { thought, answer } = splitThought(content);
+    const { reasoning_content, reasoning, tool_calls } = sampledSchema.parse(reply.message);
+    const { thought, answer } = splitThought(textOf(reply.message));
     return {
       text: answer,
       reasoning: reasoning_content || reasoning || thought,

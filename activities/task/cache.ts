@@ -1,4 +1,3 @@
-import { existsSync } from 'node:fs';
 import { mkdir, readdir, rename, rm, stat, utimes } from 'node:fs/promises';
 import { join } from 'node:path';
 import { clip, codeOf, InputError } from '../../core/errors';
@@ -7,7 +6,7 @@ import { passOver } from '../../core/stored';
 import type { Store } from '../../store/store';
 import { downloadTask, removeTask } from '../../store/tasks';
 import { FileSet } from '../../system/file-set';
-import { nullIfMissing, temporaryBeside } from '../../system/files';
+import { nullIfMissing, renameUnlessThere, temporaryBeside } from '../../system/files';
 import { FreshWork } from '../../system/shared-work';
 import { TaskContents } from './content';
 
@@ -73,10 +72,7 @@ export class TaskCache {
       }
       // A damaged copy may be mounted in a sandbox, so `prune` removes it later.
       if (isDamaged) await rename(dir, temporaryBeside(dir)).catch(nullIfMissing);
-      await rename(draft, dir).catch((error: unknown) => {
-        // Another process of this host was quicker.
-        if (!existsSync(dir)) throw error;
-      });
+      await renameUnlessThere(draft, dir);
     } finally {
       await rm(draft, { recursive: true, force: true });
     }

@@ -1,6 +1,7 @@
 /** Harbor's task.toml. Unknown keys are ignored, as Harbor ignores them: real tasks have many. */
 import { z } from 'zod';
 import { MAX_SECONDS } from '../../core/deadlines';
+import { VARIABLE_NAME } from '../../core/inputs';
 
 /** The Compose service that the agent works in. */
 export const MAIN_SERVICE = 'main';
@@ -20,7 +21,7 @@ const user = z
   .optional();
 const env = z
   .record(
-    z.string().regex(/^[A-Za-z_]\w*$/, 'is not a variable name'),
+    z.string().regex(VARIABLE_NAME, 'is not a variable name'),
     z.string().regex(/^[^\0]*$/, 'holds a NUL'),
   )
   .default({});

@@ -26,10 +26,7 @@ export function main(_args: string[], flags: unknown): Promise<number> {
     console.log(
       `In the store: ${plural(tasks.count, 'task')} that no trial refers to (${megabytes(tasks.bytes)}).`,
     );
-    const copies = await taskCache.prune(
-      before,
-      leases.all().map(({ data }) => data.task_dir),
-    );
+    const copies = await retention.removeCopies(before);
     const images = await provider.prune(before).catch((error: unknown) => {
       console.error(`Cannot look at the images: ${messageOf(error)}`);
       return 0;

@@ -8,7 +8,7 @@ import { InputError } from '../../core/errors';
 import { parseTrialId } from '../../core/request';
 import { sum } from '../../core/scoreboard';
 import { megabytes, plural } from '../../reports/text';
-import { drawId, lastDraw, readRun, sampleOf } from '../../store/runs';
+import { drawId, lastDraw, nextDrawId, readRun } from '../../store/runs';
 import { FILE, readGroup } from '../../store/store';
 import { TrialIndex } from '../../store/trial-index';
 import { parseFlags } from '../options/flag-values';
@@ -37,7 +37,7 @@ async function trialsOf({ store, client }: Trials, name: string): Promise<string
   if (group) return group.members.map(({ id }) => id);
   await assertEnded(name);
   // A run finds a sample's draws by counting up.
-  const next = drawId(sampleOf(name), Number(/-r(\d+)$/.exec(name)?.[1] ?? 0) + 1);
+  const next = nextDrawId(name);
   if (await store.has(next, FILE.result))
     throw new InputError(`"${name}" was drawn again as "${next}". Delete that first, or their run.`);
   if (await store.has(name, FILE.result)) return [name];

@@ -4,6 +4,7 @@ import { InputError } from '../../core/errors';
 import { findProgram } from '../../system/programs';
 import { variable } from '../../system/variable';
 import { parseFlags } from '../options/flag-values';
+import { SERVE_DEFAULTS } from '../options/flags';
 import { readSettings } from '../options/settings';
 import { nextSignal, withTrials } from '../session';
 
@@ -19,13 +20,7 @@ export async function main(args: string[], flags: unknown): Promise<number> {
   const { dashboard, ...given } = parseFlags(z.looseObject({ dashboard: z.boolean().default(false) }), flags);
   if (dashboard) {
     // A gateway keeps nothing, so one more on a free port shows the same as any other.
-    const gateway = {
-      host: '127.0.0.1',
-      worker: false,
-      maxQueued: '100000',
-      callerGrace: '20',
-      policyRetry: '60',
-    };
+    const gateway = { ...SERVE_DEFAULTS, host: '127.0.0.1', worker: false };
     return (await import('./serve.js')).main(args, { ...given, ...gateway }, announce);
   }
   if (variable('TEMPORAL_ADDRESS') !== undefined)

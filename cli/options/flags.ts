@@ -158,6 +158,9 @@ export const selectionFlags = (command: Command): Command =>
     ['--all', 'every finished trial in the store'],
   ]);
 
+/** Also for the gateway of `ui --dashboard`. */
+export const SERVE_DEFAULTS = { maxQueued: '100000', callerGrace: '20', policyRetry: '60' };
+
 export const serveFlags = (command: Command): Command =>
   add(gradingFlags(command, 'Grading options, for /run trials'), 'Gateway options', [
     ['--host <address>', 'where to listen', { default: '127.0.0.1' }],
@@ -166,18 +169,22 @@ export const serveFlags = (command: Command): Command =>
       '--allow-task-upload',
       'take tasks at PUT /v1/tasks: whoever has the token can then build and run any image',
     ],
-    ['--max-queued <n>', 'refuse new trials while this many wait for a slot', { default: '100000' }],
+    [
+      '--max-queued <n>',
+      'refuse new trials while this many wait for a slot',
+      { default: SERVE_DEFAULTS.maxQueued },
+    ],
     [
       '--caller-grace <seconds>',
       'cancel the /run trials of a gateway that has been dead this long',
-      { default: '20' },
+      { default: SERVE_DEFAULTS.callerGrace },
     ],
     ['--command-timeout <seconds>', "for /run trials (default: the agent config's, else 30)"],
     ['--no-login-shell', "for /run trials: keep a login shell's environment from the agent's commands"],
     [
       '--policy-retry <seconds>',
       'how long a turn of a /run trial retries a failing endpoint',
-      { default: '60' },
+      { default: SERVE_DEFAULTS.policyRetry },
     ],
     FROM_ROW,
     ['--credit <json>', 'edit credit for /run trials, as in a request; {} for the defaults'],

@@ -10,6 +10,7 @@ import {
   type ServerTimeouts,
 } from '../../core/deadlines';
 import { InputError } from '../../core/errors';
+import { variableName } from '../../core/inputs';
 import { DEFAULT_TASK_QUEUE } from '../../core/names';
 import type { Pool } from '../../core/pool';
 import { endpointSchema } from '../../core/request';
@@ -24,7 +25,6 @@ const text = z
   .string()
   .optional()
   .transform((value) => (value === '' ? undefined : value));
-const variableName = z.string().regex(/^[A-Za-z_]\w*$/, "must be a variable's name");
 
 const flagsSchema = z.object({
   dataDir: text,

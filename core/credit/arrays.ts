@@ -1,5 +1,5 @@
 import { InputError } from '../errors';
-import type { Credit } from '../result';
+import type { Credit, CreditBlock } from '../result';
 import type { StoredTokens } from '../tokens';
 
 export interface CreditArraysInput {
@@ -55,8 +55,11 @@ export interface Credited {
   delta: number;
 }
 
+export const selectedBlock = (credit: Credit | null | undefined): CreditBlock | undefined =>
+  credit?.blocks.find(({ idx }) => idx === credit.selected);
+
 export function creditedBlock(credit: Credit | null | undefined): Credited | undefined {
-  const block = credit?.blocks.find(({ idx }) => idx === credit.selected);
+  const block = selectedBlock(credit);
   if (credit?.status !== 'ok' || typeof block?.delta !== 'number') return undefined;
   return { start_step: block.start_step, end_step: block.end_step, delta: block.delta };
 }

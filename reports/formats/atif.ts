@@ -1,9 +1,9 @@
 /** The Agent Trajectory Interchange Format, v1.7. Later versions add nothing that a trial has. */
 import { z } from 'zod';
-import { callsIn, textOf } from '../../activities/agent/actions';
+import { callsIn } from '../../activities/agent/actions';
 import type { TrialResult } from '../../core/result';
 import { summarize } from '../../core/summary';
-import type { EntryOf, Message, Reply, Trajectory } from '../../core/trajectory';
+import { textOf, type EntryOf, type Message, type Reply, type Trajectory } from '../../core/trajectory';
 import { logIn, turnsIn, type Turn } from '../../core/turns';
 import { agentOf } from './common';
 

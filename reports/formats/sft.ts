@@ -1,7 +1,7 @@
 /** Conversations for supervised training, in the form that TRL's `SFTTrainer` loads. */
-import { callsIn, textOf } from '../../activities/agent/actions';
+import { callsIn } from '../../activities/agent/actions';
 import { sequencesIn } from '../../core/sequences';
-import { messagesOf, type Message, type Trajectory } from '../../core/trajectory';
+import { messagesOf, textOf, type Message, type Trajectory } from '../../core/trajectory';
 import { reasoningOf } from './atif';
 
 /** Chat templates want a call's arguments as an object, and nothing that only an endpoint knows. */

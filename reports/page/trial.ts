@@ -1,4 +1,5 @@
 /** The side panel that shows one trial. */
+import { selectedBlock } from '../../core/credit/arrays';
 import type { Credit, PendingTrial, Trial, TrialResult } from '../../core/result';
 import { causeOf } from '../../core/scoreboard';
 import type { TrialDetail, TrialRow } from '../data';
@@ -151,7 +152,7 @@ export function trialBody({
 }: TrialDetail): Child[] {
   const isFinal = 'finished_at' in result;
   const credit = isFinal ? result.credit : null;
-  const credited = credit?.blocks.find(({ idx }) => idx === credit.selected);
+  const credited = selectedBlock(credit);
   const none = (text: string): HTMLElement => h('p', 'note', text);
   const files = diff?.map((file, index) => fileView(file, credited, index < OPEN_FILES)) ?? [];
   return [

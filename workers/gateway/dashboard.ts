@@ -2,8 +2,8 @@
 import type { FastifyInstance, FastifyRequest } from 'fastify';
 import { z } from 'zod';
 import { HostSilentError } from '../../client/errors';
+import { fitting } from '../../client/listing';
 import { trajectoryNow } from '../../client/watching';
-import { hasLabels } from '../../core/names';
 import { parseInput } from '../../core/parse';
 import { isFinal, type Trial } from '../../core/result';
 import { groupBy } from '../../core/scoreboard';
@@ -97,7 +97,6 @@ export function dashboardRoutes(app: FastifyInstance, gateway: Gateway, status: 
     const live = news.flatMap((each) =>
       isSilent(each) ? [] : each.trials.map((trial) => ({ ...trial, host: each.host })),
     );
-    const groups = filter.groups && new Set<string | null>(filter.groups);
     return {
       now: Date.now(),
       health,
@@ -105,12 +104,7 @@ export function dashboardRoutes(app: FastifyInstance, gateway: Gateway, status: 
       hosts: hosts
         .map(({ trials: _, ...host }) => ({ ...host, silent: isSilent(host) }))
         .sort((a, b) => a.host.localeCompare(b.host)),
-      trials: [...new Map(live.map((trial) => [trial.id, trial])).values()].filter(
-        ({ labels, task, group }) =>
-          hasLabels(labels, filter.labels ?? {}) &&
-          (filter.task ?? task) === task &&
-          groups?.has(group) !== false,
-      ),
+      trials: [...new Map(live.map((trial) => [trial.id, trial])).values()].filter(fitting(filter)),
       failures: listing.index.rows({ ...filter, status: 'failed' }, MAX.failures),
       pauses,
     };

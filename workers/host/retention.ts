@@ -35,13 +35,15 @@ export class Retention {
     }
     if (keepImagesDays > 0) {
       const before = Date.now() - keepImagesDays * DAY_MS;
-      const { taskCache, leases } = this.host;
-      await taskCache.prune(
-        before,
-        leases.all().map(({ data }) => data.task_dir),
-      );
+      await this.removeCopies(before);
       await this.host.provider(sandbox).prune(before);
     }
+  }
+
+  /** This host's unpacked tasks that no lease holds. Gives their number. */
+  removeCopies(before: number): Promise<number> {
+    const held = this.host.leases.all().map(({ data }) => data.task_dir);
+    return this.host.taskCache.prune(before, held);
   }
 
   private async removeTrials(before: number): Promise<void> {

@@ -1,6 +1,7 @@
 /** The keys of mini-swe-agent's YAML, v1 and v2, that trialflow reads. */
 import { z } from 'zod';
 import { MAX_SECONDS } from '../../../core/deadlines';
+import { variableName } from '../../../core/inputs';
 import { MAX_TURNS } from '../../../core/request';
 
 const text = z.string('must be text');
@@ -12,7 +13,6 @@ const number = z.preprocess(
 );
 const whole = number.refine(Number.isInteger, 'must be a whole number');
 const seconds = number.refine((value) => value <= MAX_SECONDS, `must be at most ${MAX_SECONDS} seconds`);
-const variableName = z.string().regex(/^[A-Za-z_]\w*$/, "must be a variable's name");
 const scalar = z.union([z.string(), z.number(), z.boolean()], 'must be text or a number').transform(String);
 
 /** A key without a value counts as absent. */

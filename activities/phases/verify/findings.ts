@@ -1,5 +1,6 @@
 /** What a verification has shown so far. It is kept in the lease, so that the next attempt goes on from it. */
 import { z } from 'zod';
+import type { SandboxBrokenError } from '../../sandbox/sandbox';
 
 export const REWARD_FILES = ['reward.json', 'reward.txt'] as const;
 
@@ -42,6 +43,11 @@ export const withoutReadings = (ended: Observed['ended'], why: string, allowedMs
   readings: [],
   tests: { missing: why },
   why,
+});
+
+export const brokenBy = ({ detail, ownLimit }: SandboxBrokenError): Observed => ({
+  ...withoutReadings('broken', detail),
+  ownLimit,
 });
 
 export const canarySchema = z.object({

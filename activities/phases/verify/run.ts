@@ -10,7 +10,7 @@ import type { PhaseContext } from '../context';
 import { examine } from '../evidence';
 import { provision } from '../provision';
 import { isLikeAgents, makeWayFor, taskIn } from '../sandboxes';
-import { withoutReadings, type Observed, type RunFindings } from './findings';
+import { brokenBy, withoutReadings, type Observed, type RunFindings } from './findings';
 import { retriedInNewSandbox, trySuffix } from './retry';
 import { OutOfRoom } from './room';
 import { runVerifier } from './verifier';
@@ -44,7 +44,7 @@ export async function witnessed(
   const observed = await work().catch((error: unknown) => {
     if (error instanceof OutOfRoom) return outOfRoom(error);
     if (!(error instanceof SandboxBrokenError)) throw error;
-    return { ...withoutReadings('broken', error.detail), ownLimit: error.ownLimit };
+    return brokenBy(error);
   });
   const outside = await examine(sandbox, task, {
     since: startedAt,

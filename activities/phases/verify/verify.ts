@@ -8,7 +8,7 @@ import type { Canaries } from '../canary';
 import type { PhaseContext } from '../context';
 import { MAIN, makeWayFor, taskIn } from '../sandboxes';
 import type { PatchRef } from '../snapshot';
-import { verifierRunSchema, withoutReadings, type RunFindings } from './findings';
+import { brokenBy, verifierRunSchema, type RunFindings } from './findings';
 import { runOnPatch, type Judging } from './fresh';
 import { OutOfRoom, Room } from './room';
 import { outOfRoom, runOnce } from './run';
@@ -67,9 +67,8 @@ export async function verify(
   /** For `.catch`: a sandbox that outgrows its storage between two runs counts as the second. */
   const overflowed = (round: number, error: unknown): Promise<RunFindings> => {
     if (!isOverStorage(error)) throw error;
-    const seen = { ...withoutReadings('broken', error.detail), ownLimit: error.ownLimit };
     return context.markers.finding(`${name}-${round}`)(verifierRunSchema, () =>
-      Promise.resolve({ version: 1 as const, ...seen, host: [], endedAt: Date.now() }),
+      Promise.resolve({ version: 1 as const, ...brokenBy(error), host: [], endedAt: Date.now() }),
     );
   };
 

@@ -1,8 +1,9 @@
 import { existsSync } from 'node:fs';
-import { mkdir, mkdtemp, rename, rm, writeFile } from 'node:fs/promises';
+import { mkdir, mkdtemp, rm, writeFile } from 'node:fs/promises';
 import { dirname, join } from 'node:path';
 import { fetch } from 'undici';
 import { InputError } from '../../../core/errors';
+import { renameUnlessThere } from '../../../system/files';
 import { dispatcher } from '../http';
 import { TIKTOKEN_FILES } from './tiktoken';
 
@@ -24,10 +25,7 @@ export async function downloadTokenizer(id: string, dataDir: string): Promise<st
     if (!(await save('tokenizer.json')))
       for (const file of TIKTOKEN_FILES) if (!(await save(file))) throw missing(id, 404, 'tokenizer.json');
     for (const file of OPTIONAL_FILES) await save(file);
-    await rename(partial, dir).catch((error: unknown) => {
-      // Another worker may have finished first.
-      if (!existsSync(dir)) throw error;
-    });
+    await renameUnlessThere(partial, dir);
     return dir;
   } finally {
     await rm(partial, { recursive: true, force: true });

@@ -1,4 +1,5 @@
 /** Images switch their toolchain on in a profile or in ~/.bashrc, which a command's own shell never reads. */
+import { VARIABLE_NAME } from '../../../core/inputs';
 import type { Sandbox } from '../sandbox';
 import { sh } from '../shell';
 import { housekeep, type Caller } from './housekeep';
@@ -48,7 +49,7 @@ export async function loginEnvironment(
     after.PATH = mergedPath(before.PATH, after.PATH);
     return Object.fromEntries(
       Object.entries(after).filter(
-        ([name, value]) => /^[A-Za-z_]\w*$/.test(name) && !OWN.test(name) && value !== before[name],
+        ([name, value]) => VARIABLE_NAME.test(name) && !OWN.test(name) && value !== before[name],
       ),
     );
   }

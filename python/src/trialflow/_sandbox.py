@@ -184,8 +184,9 @@ class AsyncSandbox:
             return
         try:
             # A cancel would turn the policy's score into a null, so any later steps are verified as they are.
-            while self._has_ended and await self.next_step():
-                self._has_ended = True
+            if self._has_ended:
+                while await self.next_step():
+                    pass
         finally:
             is_open, self._is_closed = not self._settled.is_set(), True
             self._settled.set()

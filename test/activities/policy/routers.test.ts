@@ -2,8 +2,7 @@
 import { afterAll, expect, test } from '@jest/globals';
 import { spawn } from 'node:child_process';
 import { randomUUID } from 'node:crypto';
-import { once } from 'node:events';
-import { createServer, type AddressInfo } from 'node:net';
+import { freePort } from '../../../temporal/dev-server';
 import { SUBMIT } from '../../support/policy';
 import { eventually } from '../../support/processes';
 import { skipping } from '../../support/skip';
@@ -13,14 +12,6 @@ import { vllm } from './mocks/vllm';
 import { calling, decode, HELLO, useRig } from './rig';
 
 const python = process.env.TRIALFLOW_TEST_ROUTER_PYTHON;
-
-async function freePort() {
-  const server = createServer().listen(0, '127.0.0.1');
-  await once(server, 'listening');
-  const { port } = server.address() as AddressInfo;
-  await once(server.close(), 'close');
-  return port;
-}
 
 skipping(python ? undefined : 'TRIALFLOW_TEST_ROUTER_PYTHON names no Python with the routers').describe(
   'behind',

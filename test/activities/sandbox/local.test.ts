@@ -1,13 +1,12 @@
-import { afterEach, describe, expect, test } from '@jest/globals';
+import { describe, expect, test } from '@jest/globals';
 import { existsSync, readFileSync } from 'node:fs';
 import { machine, type } from 'node:os';
 import { join } from 'node:path';
 import { CommandTimeoutError, LocalEnvironment } from '../../../activities/sandbox/local/environment';
 import { tempDir, writeFiles } from '../../support/tasks';
-import { awaitFile, outputOf, until, useHost } from './harness';
+import { awaitFile, outputOf, restoringEnv, until, useHost } from './harness';
 
-const environment = { ...process.env };
-afterEach(() => void (process.env = { ...environment }));
+restoringEnv();
 
 describe('LocalEnvironment', () => {
   const output = async (config, command, options?) =>

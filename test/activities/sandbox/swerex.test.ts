@@ -1,10 +1,9 @@
-import { afterEach, expect, test } from '@jest/globals';
+import { expect, test } from '@jest/globals';
 import { needsSandbox } from '../../support/skip';
 import { tempDir } from '../../support/tasks';
-import { outputOf, useHost } from './harness';
+import { outputOf, restoringEnv, useHost } from './harness';
 
-const environment = { ...process.env };
-afterEach(() => void (process.env = { ...environment }));
+restoringEnv();
 
 needsSandbox('swerex').describe("SWE-ReX's server", () => {
   const host = useHost('swerex');
