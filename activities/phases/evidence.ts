@@ -2,6 +2,7 @@
 import { blame, type SandboxTrouble } from '../../core/blame';
 import { TrialError } from '../../core/errors';
 import type { Sandbox, SandboxBrokenError } from '../sandbox/sandbox';
+import { DISK_FULL } from '../sandbox/vitals';
 import type { Task } from '../task/task';
 
 /** Throws a SandboxLostError if a sidecar or a gate was stopped from outside. */
@@ -14,7 +15,7 @@ export async function examine(
   const host = sandbox.hostTroubles(since, shortSince);
   // It may be this sandbox that filled the disk.
   const isOverStorage =
-    host.length > 0 && !!storageMb && ((await sandbox.diskUsage()) ?? 0) > storageMb * 2 ** 20;
+    host.includes(DISK_FULL) && !!storageMb && ((await sandbox.diskUsage()) ?? 0) > storageMb * 2 ** 20;
   return { host, ownLimit: ownLimit ?? (isOverStorage ? 'storage' : undefined) };
 }
 

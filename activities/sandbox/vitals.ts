@@ -21,7 +21,7 @@ const LOW_MEMORY_BYTES = 64 * 2 ** 20;
 const ENGINE_SILENCE_MS = { stalled: 1000, unwell: 5000 };
 const LONGEST_FREEZE_MS = 300_000;
 
-const DISK = "the host's disk was full";
+export const DISK_FULL = "the host's disk was full";
 const STALLS = { frozen: 'the sandbox was frozen', silent: 'the engine did not answer' };
 const KILL = 'the host ran out of memory, and killed a process of a sandbox that was within its own limit';
 
@@ -55,7 +55,7 @@ export class Vitals {
     this.note(STALLS.frozen, frozen);
     this.note(STALLS.silent, silentMs > ENGINE_SILENCE_MS.unwell);
     this.note('the host was short of memory', process.platform === 'linux' && freemem() < LOW_MEMORY_BYTES);
-    this.note(DISK, this.outside.disks.some(isFull));
+    this.note(DISK_FULL, this.outside.disks.some(isFull));
     return frozen || silentMs > ENGINE_SILENCE_MS.stalled;
   }
 
@@ -67,9 +67,9 @@ export class Vitals {
 
   /** Whether the host lacked disk or memory for a command that began at `since`. The runner's word on a memory kill only prompts a look. */
   wasShort(since: number, outOfMemory: boolean): boolean {
-    this.note(DISK, this.outside.disks.some(isFull));
+    this.note(DISK_FULL, this.outside.disks.some(isFull));
     this.note(KILL, outOfMemory && memoryKill(this.outside.memoryCgroup) === 'host');
-    return [DISK, KILL].some((trouble) => (this.seenAt.get(trouble) ?? -1) >= since);
+    return [DISK_FULL, KILL].some((trouble) => (this.seenAt.get(trouble) ?? -1) >= since);
   }
 
   /** A stall harms only what it interrupts. A lack of disk or memory may leave damage that shows later. */

@@ -188,6 +188,16 @@ describeDocker('blame', () => {
     });
   });
 
+  test.concurrent('a verifier that uses its spare storage is still excused by a pause', async () => {
+    const fill = 'head -c 30M /dev/urandom >packages';
+    const tests = `mkdir build && ${fill} && touch /tmp/go && timeout 4 sh -c 'for n in 1 2 3 4 5 6; do sleep 0.5; done'`;
+    const files = task('', verifier(`${tests}; echo $(($? == 0)) >$logs/reward.txt`), 'storage_mb = 16');
+    expect(await paused('roomy', files, [HELLO])).toMatchObject({
+      reward: null,
+      error: { kind: 'sandbox' },
+    });
+  });
+
   test.concurrent.each([
     ['is a volume', 'VOLUME /tests', ''],
     ['holds the working directory', 'WORKDIR /tests/project', ''],
