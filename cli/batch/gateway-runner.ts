@@ -88,14 +88,15 @@ export class GatewayRunner implements Runner {
     }
   }
 
-  cancel(id: string): Promise<unknown> {
-    return this.send('DELETE', `trials/${id}`, undefined, AbortSignal.timeout(CANCEL_MS));
+  async cancel(id: string): Promise<void> {
+    const answer = await this.send('DELETE', `trials/${id}`, undefined, AbortSignal.timeout(CANCEL_MS));
+    // The gateway remembers a cancel that comes before its trial.
+    if (answer.status !== 404) this.json(answer, stateSchema);
   }
 
   async look(open: Set<string>): Promise<{ running: PendingTrial[]; notice: string | undefined }> {
-    const answer = await this.attempt('GET', `trials?status=running&label=${RUN_LABEL}=${this.run}`).catch(
-      () => undefined,
-    );
+    const path = `trials?status=running&label=${RUN_LABEL}=${this.run}&limit=${this.window}`;
+    const answer = await this.attempt('GET', path).catch(() => undefined);
     const listed =
       answer?.status === 200
         ? this.json(answer, z.object({ trials: z.array(pendingTrialSchema) })).trials

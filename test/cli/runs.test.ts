@@ -1,8 +1,10 @@
 /** What a user does with runs once they exist, and a run on a deployment's workers. */
-import { afterAll, beforeAll, expect, test } from '@jest/globals';
+import { afterAll, beforeAll, expect, jest, test } from '@jest/globals';
 import { execFileSync } from 'node:child_process';
 import { existsSync, readFileSync, utimesSync } from 'node:fs';
 import { join } from 'node:path';
+import { GatewayRunner } from '../../cli/batch/gateway-runner';
+import { DirectoryStore } from '../../store/directory';
 import { listDir } from '../../system/files';
 import { writeTokenizer } from '../activities/policy/tokens/fixture';
 import { Deployment } from '../support/deployment';
@@ -169,4 +171,16 @@ test('rm asks first and removes a run whole, and gc then frees its task', async 
   expect(listDir(deployment.trialsDir).filter((name) => name.startsWith('brief'))).toEqual([]);
   utimesSync(join(deployment.trialsDir, `_task-${task_sha256}`, 'task.json'), 0, 0);
   expect((await cli('gc')).stdout).toMatch(/1 task that no trial refers to \(\d+ kB\)/);
+});
+
+test('a run by URL knows a refused cancel from an early one, and looks at its whole window', async () => {
+  const runner = new GatewayRunner(deployment.url, 'far', new DirectoryStore(tempDir()));
+  await expect(runner.cancel('no id')).rejects.toThrow('answered 400');
+  await expect(runner.cancel('not-yet-submitted')).resolves.toBeUndefined();
+
+  const asked = jest.spyOn(globalThis, 'fetch');
+  await runner.look(new Set());
+  const [[url], reply] = [asked.mock.calls[0], await asked.mock.results[0].value];
+  asked.mockRestore();
+  expect([new URL(String(url)).searchParams.get('limit'), reply]).toMatchObject(['512', { status: 200 }]);
 });
