@@ -82,6 +82,7 @@ def test_a_row_brings_only_what_is_asked_for():
         "instruction": "I",
         "metadata": {"instruction": "I"},
     }
+    assert row_inputs(row | {"metadata": {}}, ["metadata"]) == {"metadata": {}}
     with pytest.raises(ValueError, match="a user's message"):
         row_inputs({"prompt": prompt[:1]}, ["prompt"])
     with pytest.raises(ValueError, match="from_row"):

@@ -34,7 +34,8 @@ def row_inputs(row: Json, keys: Sequence[str]) -> dict[str, Any]:
     if (env := _mapping(given("env"))) is not None:
         # Parquet gives each row the keys that only other rows have.
         inputs["env"] = {k: v for k, v in env.items() if v is not None} if isinstance(env, Mapping) else env
-    if "metadata" in keys and (metadata := _mapping(given("metadata")) or extra) is not None:
+    own = _mapping(given("metadata"))
+    if "metadata" in keys and (metadata := extra if own is None else own) is not None:
         inputs["metadata"] = metadata
     return inputs
 
