@@ -1,15 +1,21 @@
 import { setTimeout as sleep } from 'node:timers/promises';
 import { isFinal, type Trial, type TrialResult } from '../../core/result';
 import { messagesOf, trajectorySchema, type Entry, type Message } from '../../core/trajectory';
-import type { Deployment } from './deployment';
 
 const RETRY_MS = 100;
 const WAIT_SEC = 20;
+/** A gateway whose machine has died neither answers nor hangs up. */
+const SILENCE_MS = 1000 * (WAIT_SEC + 20);
+
+export interface Gateway {
+  readonly gatewayUrl: string;
+  readonly token?: string;
+}
 
 /** A trainer's view of the gateway. It repeats a request while the gateway or Temporal is away, until `signal` aborts. */
 export class Api {
   constructor(
-    private readonly deployment: Deployment,
+    private readonly gateway: Gateway,
     private readonly signal: AbortSignal,
   ) {}
 
@@ -42,16 +48,30 @@ export class Api {
 
   private async send<T>(method: string, path: string, body?: object): Promise<T> {
     for (; ; await sleep(RETRY_MS, undefined, { signal: this.signal })) {
-      const reply = await fetch(`${this.deployment.gateway.ready.url}/v1/trials/${path}`, {
-        method,
-        ...(body && { body: JSON.stringify(body), headers: { 'content-type': 'application/json' } }),
-        signal: this.signal,
-      })
-        .then(async (response) => ({ status: response.status, text: await response.text() }))
-        .catch(() => undefined);
+      const reply = await this.ask(method, path, body).catch(() => undefined);
       if (!reply || reply.status === 503) continue;
       if (reply.status >= 300) throw new Error(`${method} ${path} answered ${reply.status}: ${reply.text}`);
       return JSON.parse(reply.text) as T;
+    }
+  }
+
+  private async ask(method: string, path: string, body?: object): Promise<{ status: number; text: string }> {
+    const { gatewayUrl, token } = this.gateway;
+    const silence = new AbortController();
+    const timer = setTimeout(() => silence.abort(), SILENCE_MS);
+    try {
+      const response = await fetch(`${gatewayUrl}/v1/trials/${path}`, {
+        method,
+        headers: {
+          ...(token && { authorization: `Bearer ${token}` }),
+          ...(body && { 'content-type': 'application/json' }),
+        },
+        body: body && JSON.stringify(body),
+        signal: AbortSignal.any([this.signal, silence.signal]),
+      });
+      return { status: response.status, text: await response.text() };
+    } finally {
+      clearTimeout(timer);
     }
   }
 }

@@ -1,4 +1,3 @@
-import { Client, Connection, WorkflowNotFoundError } from '@temporalio/client';
 import Docker from 'dockerode';
 import { cpSync, existsSync, mkdirSync, mkdtempSync, rmSync } from 'node:fs';
 import { tmpdir } from 'node:os';
@@ -8,18 +7,11 @@ import { openDataDir } from '../../system/data-dir';
 import { readJson } from '../../system/files';
 import { isAlive } from '../../system/processes';
 import { DEFAULT_TASK_QUEUE, slotQueue } from '../../core/names';
-import { ensureTemporalBinary } from '../../temporal/binary';
-import {
-  awaitReady,
-  devServerSchema,
-  freePort,
-  LOOPBACK,
-  spawnDevServer,
-  type DevServer,
-} from '../../temporal/dev-server';
+import { devServerSchema, LOOPBACK, type DevServer } from '../../temporal/dev-server';
 import { runCli } from '../../test/support/processes';
 import { writeFiles } from '../../test/support/tasks';
 import { Processes, type Service } from './processes';
+import { askTemporal, startTemporal, terminate } from './temporal';
 
 export interface DeploymentOptions {
   slots: number;
@@ -56,6 +48,10 @@ export class Deployment {
     this.gateway = await this.startGateway();
   }
 
+  get gatewayUrl(): string {
+    return this.gateway.ready.url ?? '';
+  }
+
   startWorker(): Promise<Service> {
     const { slots, policyUrl, workerEnv, workerFlags = [] } = this.options;
     const args = ['worker', '--max-concurrent', String(slots), '--policy-key', `${policyUrl}=WORKER_NAME`];
@@ -79,10 +75,7 @@ export class Deployment {
 
   /** Called before `start`, this replaces the embedded server with one that stays down until it is called again. */
   async startExternalServer(): Promise<void> {
-    const binary = await ensureTemporalBinary(console.error);
-    const port = this.external?.port ?? (await freePort());
-    this.external = await spawnDevServer(binary, this.dir, port, await freePort());
-    await awaitReady(this.external, this.dir);
+    this.external = await startTemporal(this.dir, this.external?.port);
   }
 
   /** The Temporal server, unless it is dead. */
@@ -99,21 +92,14 @@ export class Deployment {
     while (isAlive(server.process)) await sleep(10);
   }
 
-  /** As Temporal's UI does. False if the workflow is not running. Throws if Temporal does not answer. */
-  async terminate(id: string): Promise<boolean> {
-    try {
-      await this.askTemporal((client) => client.workflow.getHandle(id).terminate());
-      return true;
-    } catch (error) {
-      if (error instanceof WorkflowNotFoundError) return false;
-      throw error;
-    }
+  terminate(id: string): Promise<boolean> {
+    return terminate(this.server, id);
   }
 
   /** The trials that have got as far as waiting for a slot. */
   async slotBacklog(): Promise<number> {
     const ACTIVITY = 2;
-    const { stats } = await this.askTemporal(({ workflowService }) =>
+    const { stats } = await askTemporal(this.server, ({ workflowService }) =>
       workflowService.describeTaskQueue({
         namespace: 'default',
         taskQueue: { name: slotQueue(DEFAULT_TASK_QUEUE) },
@@ -164,17 +150,6 @@ export class Deployment {
       }
     } finally {
       rmSync(this.dir, { recursive: true, force: true, maxRetries: 3 });
-    }
-  }
-
-  private async askTemporal<T>(ask: (client: Client) => Promise<T>): Promise<T> {
-    const { server } = this;
-    if (!server) throw new Error('Temporal is down');
-    const connection = Connection.lazy({ address: `${LOOPBACK}:${server.port}`, interceptors: [] });
-    try {
-      return await connection.withDeadline(Date.now() + 10_000, () => ask(new Client({ connection })));
-    } finally {
-      await connection.close();
     }
   }
 
