@@ -14,10 +14,12 @@ import {
 } from '../../core/result';
 import { FILE, writeResult, type Store } from '../../store/store';
 import { variable } from '../../system/variable';
+import { GatewayTasks } from './gateway-tasks';
 import type { Sample } from './plan';
 import type { Runner } from './runner';
 
 const CANCEL_MS = 10_000;
+const UPLOAD_MS = 3_600_000;
 const WAIT_SEC = 50;
 const RETRY_MS = 1000;
 const TRANSIENT = [429, 502, 503, 504];
@@ -41,6 +43,10 @@ export class GatewayRunner implements Runner {
   readonly window = 512;
   readonly heir = 'The deployment goes on with';
   private readonly url: string;
+  private readonly tasks = new GatewayTasks(async (method, path, tar, signal) => {
+    const answer = await this.send(method, path, tar, signal);
+    return { status: answer.status, read: (schema) => this.json(answer, schema) };
+  });
   private hasAnswered = false;
   private trouble: string | undefined;
 
@@ -60,31 +66,37 @@ export class GatewayRunner implements Runner {
     );
   }
 
-  async submit(id: string, { group, job: { spec } }: Sample, signal: AbortSignal): Promise<boolean> {
+  async submit(id: string, { group, job: { spec, upload } }: Sample, signal: AbortSignal): Promise<boolean> {
+    const uploaded = upload === undefined ? undefined : await this.tasks.nameOf(upload, signal);
     const request = {
       ...withoutLaterDefaults(spec),
+      task: uploaded ?? spec.task,
       labels: { ...spec.labels, [RUN_LABEL]: this.run, [GROUP_LABEL]: group },
     };
     const answer = await this.send('PUT', `trials/${id}`, request, signal);
+    // An earlier command of this run began the trial, and its task has been edited since.
+    if (uploaded !== undefined && answer.status === 409) return false;
     this.json(answer, stateSchema);
     return answer.status === 201;
   }
 
-  async result(id: string, { group }: Sample, signal: AbortSignal): Promise<TrialResult> {
+  async result(id: string, { group, job }: Sample, signal: AbortSignal): Promise<TrialResult> {
     for (;;) {
       const state = this.json(
         await this.send('GET', `trials/${id}?wait=${WAIT_SEC}`, undefined, signal),
         stateSchema,
       );
       if (!('finished_at' in state)) continue;
+      // The deployment knows an uploaded task only by its digest.
+      const result = { ...state, task: job.spec.task, group };
       // The store may be the deployment's own.
-      if (await this.store.has(id, FILE.result)) return { ...state, group };
+      if (await this.store.has(id, FILE.result)) return result;
       for (const [route, file] of Object.entries(COPIED)) {
         const { status, bytes } = await this.send('GET', `trials/${id}/${route}`, undefined, signal);
         if (status === 200) await this.store.put(id, file, bytes);
       }
-      await writeResult(this.store, { ...state, group });
-      return { ...state, group };
+      await writeResult(this.store, result);
+      return result;
     }
   }
 
@@ -117,11 +129,14 @@ export class GatewayRunner implements Runner {
     const response = await fetch(`${this.url}/v1/${path}`, {
       method,
       headers: {
-        'content-type': 'application/json',
+        'content-type': body instanceof Blob ? 'application/x-tar' : 'application/json',
         ...(token !== undefined && { authorization: `Bearer ${token}` }),
       },
-      body: JSON.stringify(body),
-      signal: AbortSignal.any([AbortSignal.timeout(2000 * WAIT_SEC), ...(signal ? [signal] : [])]),
+      body: body instanceof Blob ? body : JSON.stringify(body),
+      signal: AbortSignal.any([
+        AbortSignal.timeout(body instanceof Blob ? UPLOAD_MS : 2000 * WAIT_SEC),
+        ...(signal ? [signal] : []),
+      ]),
     });
     return { status: response.status, bytes: Buffer.from(await response.arrayBuffer()) };
   }

@@ -14,6 +14,8 @@ import type { Store } from '../../store/store';
 
 export interface Job {
   taskDir: string;
+  /** For a deployment, where `taskDir` is only a name: the task's folder, if this machine has it. */
+  upload?: string | undefined;
   spec: TrialSpec;
   recording?: Recording;
   /** Tells apart several groups of one task. */

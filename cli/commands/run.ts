@@ -1,11 +1,11 @@
 import { existsSync } from 'node:fs';
-import { basename, dirname, parse, resolve } from 'node:path';
+import { basename, dirname, join, parse, resolve } from 'node:path';
 import { readRecording } from '../../activities/agent/recording';
 import { assertReachable } from '../../activities/policy/http';
 import type { Recording } from '../../activities/policy/replay';
 import { Shelf } from '../../activities/programs/shelf';
 import { assertRunnable } from '../../activities/sandbox/runnable';
-import { findTaskDirs } from '../../activities/task/find';
+import { findTaskDirs, isTaskDir } from '../../activities/task/find';
 import { loadTask, type Task } from '../../activities/task/task';
 import { checkSelection, readRegistry } from '../../activities/tools/registry';
 import { underConfig } from '../../core/agent-config';
@@ -38,6 +38,7 @@ const MAX_TRIALS = 1_000_000;
 interface Wanted {
   dir: string;
   name: string;
+  upload?: string | undefined;
   flags: RunFlags;
   /** `file:line`, if it is a dataset's row. */
   where?: string;
@@ -50,8 +51,10 @@ async function rowsOf(file: string, flags: RunFlags, { tasksDir, dataDir }: Sett
   const rows = (await readDataset(file, flags.fromRow)).slice(0, flags.limit);
   for (const key of new Set(rows.flatMap(({ unused = [] }) => unused)))
     console.error(`The rows' "${key}" is not used. To use it, add --from-row ${key}.`);
+  const home = tasksDir ?? dirname(resolve(file));
   return rows.map((row) => ({
-    dir: flags.url === undefined ? taskDirFor(row, tasksDir ?? dirname(resolve(file))) : row.task,
+    dir: flags.url === undefined ? taskDirFor(row, home) : row.task,
+    upload: flags.url !== undefined && isTaskDir(join(home, row.task)) ? join(home, row.task) : undefined,
     name: row.task,
     flags: { ...flags, agent: flags.agent ?? agentFor(row, known), tool: flags.tool ?? row.tool_selection },
     where: row.where,
@@ -63,7 +66,7 @@ function jobsFor(wanted: Wanted[], recording: Recording | undefined, settings: S
   const venue = venueOf(settings);
   const tasks = new Map<string, Task>();
   const repeats = new Map<string, number>();
-  const jobs = wanted.flatMap(({ dir, name, flags, where, inputs }) => {
+  const jobs = wanted.flatMap(({ dir, name, upload, flags, where, inputs }) => {
     try {
       // A deployment checks its own tasks, and this machine need not have them.
       const task = flags.url === undefined ? (tasks.get(dir) ?? loadTask(dir)) : undefined;
@@ -83,6 +86,7 @@ function jobsFor(wanted: Wanted[], recording: Recording | undefined, settings: S
       const row = `${content} ${repeats.get(content)}`;
       return Array.from({ length: flags.samples }, (_, index) => ({
         taskDir: dir,
+        upload,
         spec: withOwnSeed(spec, index),
         recording,
         row,
@@ -134,9 +138,16 @@ export async function main(args: string[], commandFlags: unknown): Promise<numbe
   const folders =
     flags.url === undefined
       ? taskDirsFrom(named, settings).map((dir): Wanted => ({ dir, name: basename(dir), flags }))
-      : named
-          .flatMap((arg) => (existsSync(arg) ? findTaskDirs(arg).map((dir) => basename(dir)) : arg))
-          .map((name): Wanted => ({ dir: name, name, flags }));
+      : named.flatMap((arg): Wanted[] =>
+          existsSync(arg)
+            ? findTaskDirs(arg).map((upload) => ({
+                dir: basename(upload),
+                name: basename(upload),
+                upload,
+                flags,
+              }))
+            : [{ dir: arg, name: arg, flags }],
+        );
   const rows = await Promise.all(datasets.map((file) => rowsOf(file, flags, settings)));
   const wanted = [...folders, ...rows.flat()].slice(0, flags.limit);
   const agents = [...new Set(wanted.map((task) => task.flags.agent ?? 'bash'))];
