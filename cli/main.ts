@@ -38,6 +38,11 @@ function command(
   });
 }
 
+const START_TIMEOUT = [
+  '--start-timeout <seconds>',
+  'at start-up, wait this long for Temporal, the store and the sandbox back end (default: 0)',
+] as const;
+
 const trialFlags = (declared: Command): Command => commonFlags(workerFlags(gradingFlags(declared)));
 
 trialFlags(
@@ -63,15 +68,20 @@ commonFlags(
         'serve',
         'run the HTTP gateway, with a worker unless told not to',
         () => import('./commands/serve.js'),
-      ),
+      ).option(...START_TIMEOUT),
     ),
   ),
 );
 commonFlags(
   workerFlags(
     command('worker', "run this host's worker", () => import('./commands/worker.js'))
-      .option('--metrics-port <n>', 'serve Prometheus metrics at /metrics')
-      .option('--metrics-host <address>', 'where to serve them', '127.0.0.1'),
+      .option('--metrics-port <n>', 'serve Prometheus metrics at /metrics, and /livez')
+      .option('--metrics-host <address>', 'where to serve them', '127.0.0.1')
+      .option(...START_TIMEOUT)
+      .option(
+        '--stateful-set <name>',
+        "this pod's StatefulSet: when it is scaled below the pod, finish the trials before stopping",
+      ),
   ),
 );
 const agents = program.command('agents').description("manage this host's agent programs");

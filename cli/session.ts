@@ -3,14 +3,16 @@ import { openStore } from '../store/open';
 import { Trials } from '../client/trials';
 import { connectTemporal, type Temporal } from '../temporal/connect';
 import type { Settings } from './options/settings';
+import type { Starter } from './starting';
 
 export async function withTrials<T>(
   settings: Settings,
   use: (trials: Trials, temporal: Temporal) => Promise<T>,
   notify: (message: string) => void = (message) => console.error(message),
+  start: Starter = (step) => step(),
 ): Promise<T> {
-  const store = await openStore(settings.trialsDir);
-  const temporal = await connectTemporal(settings.dataDir, notify);
+  const store = await start(() => openStore(settings.trialsDir));
+  const temporal = await start(() => connectTemporal(settings.dataDir, notify));
   try {
     return await use(new Trials(temporal.client, store, settings.pool.task_queue), temporal);
   } finally {

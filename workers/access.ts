@@ -60,7 +60,7 @@ const same = (a: string, b: string): boolean =>
 export function authorize({ secrets, runIsOpen, onLoopback }: Access, request: FastifyRequest): void {
   const route = request.routeOptions.url;
   // The dashboard's page holds no data. Its script asks for the token.
-  if (route === '/health' || route === '/ui' || route === '/ui/') return;
+  if (['/health', '/livez', '/ui', '/ui/'].includes(route ?? '')) return;
   // Anthropic's clients have a header of their own.
   const given = presented(request.headers.authorization) ?? request.headers['x-api-key']?.toString();
   if (given !== undefined && secrets.some((secret) => same(secret, given))) return;

@@ -25,6 +25,11 @@ export function metricsRoute(app: FastifyInstance, registry: Registry): void {
   );
 }
 
+/** For a supervisor's probes: unlike `/health`, it says nothing of Temporal or of any other process. */
+export function liveRoute(app: FastifyInstance): void {
+  app.get('/livez', () => ({ status: 'ok' }));
+}
+
 /** Returns the server's URL. A trainer opens a step's worth of connections at once, hence the backlog. */
 export function listen(app: FastifyInstance, host: string, port: number): Promise<string> {
   return app.listen({ host, port, backlog: 4096 }).catch((error: unknown) => {

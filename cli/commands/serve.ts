@@ -15,6 +15,7 @@ import { listen } from '../../workers/http';
 import { readServeSettings } from '../options/serve-settings';
 import { readSettings } from '../options/settings';
 import { nextSignal, withTrials } from '../session';
+import { starterFor } from '../starting';
 
 /** Requests under way get this long to end. One that is half sent, or whose answer nobody reads, never does. */
 const CLOSING_MS = 10_000;
@@ -33,12 +34,13 @@ export async function main(
   registryOf(settings.pool);
   // A worker's libraries take as long to load as all of the gateway's.
   const hosting = worker ? await import('../with-worker.js') : undefined;
-  await hosting?.checkHost(settings);
+  const stopped = nextSignal();
+  const start = starterFor(flags, log, stopped);
+  if (hosting) await start(() => hosting.checkHost(settings));
   const taskWarnings = async (task: Task): Promise<string[]> => {
     const { venueOf } = await import('../options/tasks.js');
     return warningsFor(task, gateway.miles.grading, venueOf(settings), settings.pool);
   };
-  const stopped = nextSignal();
 
   const serve = async (trials: Trials, { uiUrl, namespace }: Temporal, registry: Registry): Promise<void> => {
     const temporalUi = variable('TRIALFLOW_TEMPORAL_UI') ?? uiUrl;
@@ -76,6 +78,7 @@ export async function main(
           )
         : serve(trials, temporal, new Registry()),
     (message) => log.warn(message),
+    start,
   );
   return 0;
 }

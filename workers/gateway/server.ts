@@ -7,7 +7,7 @@ import { InputError, messageOf } from '../../core/errors';
 import { REFUSALS, SandboxError } from '../../core/orders';
 import { DamagedError } from '../../core/stored';
 import { authorize } from '../access';
-import { HttpError, metricsRoute } from '../http';
+import { HttpError, liveRoute, metricsRoute } from '../http';
 import { dashboardRoutes } from './dashboard';
 import type { Gateway } from './gateway';
 import { loopRoutes } from './loop-routes';
@@ -93,6 +93,7 @@ export function createServer(gateway: Gateway): FastifyInstance {
     const health = await status.health();
     return reply.code(health === 'ok' ? 200 : 503).send({ status: health });
   });
+  liveRoute(app);
   metricsRoute(app, gateway.registry);
   documentedRoutes(app, (api) => {
     v1Routes(api, gateway, status);

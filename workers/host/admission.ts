@@ -26,6 +26,8 @@ export async function freeDiskMb(path: string): Promise<number> {
  */
 export class Admission implements CustomSlotSupplier<ActivitySlotInfo> {
   readonly type = 'custom';
+  /** Unlike the drain file, this ends with the process. */
+  isLeaving = false;
   private trouble: string | undefined;
   private permits = 0;
   private wake = new AbortController();
@@ -41,6 +43,7 @@ export class Admission implements CustomSlotSupplier<ActivitySlotInfo> {
 
   /** Why the host takes no trials, other than being full. */
   get closedBecause(): string | undefined {
+    if (this.isLeaving) return 'this worker stops once its trials have ended';
     return existsSync(drainFile(this.settings.dataDir))
       ? 'this host is drained ("trialflow drain --undo" ends that)'
       : this.trouble;

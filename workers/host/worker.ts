@@ -23,6 +23,7 @@ import { hostsWithTasks } from '../../temporal/workers';
 import { Admission } from './admission';
 import { abandonedPools, notePool } from './batch-pools';
 import { HostDoorway } from './doorway';
+import { finishTrials } from './drain';
 import { HostMetrics } from './metrics';
 import { createWorkers } from './pool';
 import { Reaper } from './reaper';
@@ -134,6 +135,12 @@ export class HostWorker {
       for (const abandoned of await abandonedPools(settings.dataDir, host, temporal.client))
         if (!this.pools.has(abandoned.task_queue)) await this.serve(abandoned, connection, reaper);
     });
+  }
+
+  /** Takes no more trials, and resolves once its own have ended or `isWanted` says no. */
+  async drainWhile(isWanted: () => Promise<boolean>): Promise<void> {
+    for (const { admission } of this.pools.values()) admission.isLeaving = true;
+    await finishTrials(this.host, isWanted, this.log);
   }
 
   /** Leaves running trials as they are, for the next worker on this data directory to resume. */
