@@ -19,9 +19,19 @@ const SLOW = [
   'bench/(chaos|rewards)',
 ];
 
-// Each set ignores exactly what the other runs, so every suite is in one of them. With no set, all run.
-const slow = `/test/(${SLOW.join('|')})\\.test\\.ts$`;
-const IGNORED = { quick: [slow], slow: [`^(?!.*${slow})`] };
+// These need `.ci/with-cluster`.
+const CLUSTER = ['activities/sandbox/kubernetes/\\w+', 'deploy/chart'];
+// The sandbox contract. The cluster's set runs it for Kubernetes, and the other sets for the other back ends.
+const CONTRACT = ['activities/sandbox/(commands|dockerfile|faults|files|isolation|lifecycle|once)'];
+
+// Every suite is in a set. With no set, all run.
+const anyOf = (...suites) => `/test/(${suites.join('|')})\\.test\\.ts$`;
+const allBut = (...suites) => `^(?!.*${anyOf(...suites)})`;
+const IGNORED = {
+  quick: [anyOf(...SLOW, ...CLUSTER)],
+  slow: [allBut(...SLOW)],
+  cluster: [allBut(...CLUSTER, ...CONTRACT)],
+};
 
 /** @type {import('jest').Config} */
 module.exports = {
@@ -31,6 +41,7 @@ module.exports = {
   transform: {
     '\\.ts$': ['@swc/jest', { jsc: { parser: { syntax: 'typescript' }, target: 'es2022' } }],
   },
+  moduleNameMapper: { '^@kubernetes/client-node$': '<rootDir>/test/support/kubernetes-client.cjs' },
   globalSetup: '<rootDir>/test/support/global-setup.ts',
   globalTeardown: '<rootDir>/test/support/global-teardown.ts',
   testSequencer: '<rootDir>/test/support/sequencer.mjs',

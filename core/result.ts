@@ -143,6 +143,7 @@ export const progressSchema = z.object({
   since: z.iso.datetime(),
   last_error: z.string().nullable().describe('The cause of the latest retry.'),
   command: z.string().optional().describe('The start of what is running.'),
+  waiting: z.string().optional().describe("What holds up a sandbox's start, such as a full cluster."),
 });
 
 export const pendingTrialSchema = z.object({

@@ -98,8 +98,8 @@ export function setupOf(stored: StoredRequest | null): string[] {
 function activityOf(trial: Trial): string {
   if (isFinal(trial)) return `ended ${ageOf(trial.finished_at)} ago`;
   if (!trial.progress) return '-';
-  const { doing, since, command, last_error } = trial.progress;
-  const detail = doing === 'retrying' ? last_error : command;
+  const { doing, since, command, waiting, last_error } = trial.progress;
+  const detail = doing === 'retrying' ? last_error : (waiting ?? command);
   return `for ${ageOf(since)}${detail ? `: ${detail.slice(0, 80)}` : ''}`;
 }
 

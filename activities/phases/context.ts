@@ -15,6 +15,8 @@ export interface PhaseContext extends Attempt, Terms {
   provider: SandboxProvider;
   /** Whether cleanup has begun. */
   isClosed: () => boolean;
+  /** Shown as `progress.waiting`. */
+  reportWait: (why: string | undefined) => void;
   openJournal: () => Promise<Journal>;
   readJournal: () => Entry[];
 }

@@ -33,6 +33,10 @@ export class Doings {
     this.now = { doing, turn, command, since: new Date().toISOString(), last_error: now.last_error };
   }
 
+  wait(why: string | undefined): void {
+    this.now = { ...this.now, waiting: why && clip(why, 2 * BRIEF_LENGTH) };
+  }
+
   retrying(cause: string): void {
     this.report({ doing: 'retrying', turn: this.now.turn });
     this.now = { ...this.now, last_error: cause };

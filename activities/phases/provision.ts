@@ -5,7 +5,7 @@ import { WorkClock } from '../../system/work-clock';
 import { mountsOf } from '../programs/mounts';
 import { ensureNode } from '../programs/node';
 import { awaitHealth } from '../sandbox/housekeeping/healthcheck';
-import { BuildError, type Sandbox } from '../sandbox/sandbox';
+import { BuildError, type Sandbox, type SandboxSpec } from '../sandbox/sandbox';
 import { consentOf, resolveEnv } from '../task/host-env';
 import { loadTaskSteps, type Task } from '../task/task';
 import { hasArtifacts } from '../workspace/artifacts/collect';
@@ -52,7 +52,13 @@ export async function provision(
   // If it has gone since, that is a loss to report and not a reason to make another.
   if (ready.isSet) return provider.open(ref);
 
-  const clock = new WorkClock();
+  let [isQueued, setback] = [false, ''];
+  const onWait: SandboxSpec['onWait'] = (wait) => {
+    isQueued = wait?.isForRoom ?? false;
+    if (wait && !isQueued) setback = ` Its last setback: ${wait.why}`;
+    context.reportWait(wait?.why);
+  };
+  const clock = new WorkClock(() => isQueued);
   const expiry = clock.signalAfter(1000 * timeouts.build_sec);
   try {
     const env = resolveEnv(environment.env, context.pool.allow_env);
@@ -65,6 +71,7 @@ export async function provision(
         task,
         env,
         expiresAt,
+        onWait,
         mounts: program && mountsOf(program),
         consent: consentOf(context.pool),
       },
@@ -86,7 +93,7 @@ export async function provision(
     if (!expiry.aborted) throw error;
     throw new TrialError(
       'sandbox',
-      `The sandbox was not ready after ${timeouts.build_sec} s. Raise environment.build_timeout_sec, or build the image first.`,
+      `The sandbox was not ready after ${timeouts.build_sec} s. Raise environment.build_timeout_sec, or build the image first.${setback}`,
     );
   } finally {
     clock.stop();

@@ -1,6 +1,7 @@
 import { join } from 'node:path';
 import { InputError } from '../../core/errors';
 import { DockerProvider, type DockerOptions } from './docker/provider';
+import { KubernetesProvider, type KubernetesSettings } from './kubernetes/provider';
 import { LocalProvider } from './local/provider';
 import { canonicalSandbox } from './names';
 import { apptainer } from './overlay/apptainer';
@@ -15,6 +16,7 @@ export interface ProviderOptions {
   pidsLimit: number;
   /** Prebuilt images, for the back ends that have no engine. */
   imagesDir?: string | undefined;
+  kubernetes?: KubernetesSettings | undefined;
   /** Hears once of each limit that a task asked for and this machine cannot enforce. */
   warn?: (message: string) => void;
 }
@@ -31,6 +33,7 @@ const PROVIDERS = new Map<string, (options: ProviderOptions) => SandboxProvider>
   ['bubblewrap', (options) => new OverlayProvider(bubblewrap, options)],
   ['apptainer', (options) => new OverlayProvider(apptainer, options)],
   ['swerex', (options) => new SwerexProvider(forDocker(options))],
+  ['kubernetes', (options) => new KubernetesProvider(options)],
   ['local', ({ dataDir }) => new LocalProvider(join(dataDir, 'local'))],
 ]);
 

@@ -66,6 +66,15 @@ export function pullError(image: string, failure: ImageFailure, remedy = ''): Er
   );
 }
 
+/** Whatever the registry says, the task is not to blame. */
+export function pushError(image: string, failure: ImageFailure): Error {
+  const message = `Cannot push ${image}: ${failure.verdict}`;
+  const error = errorOf(message, failure, '');
+  return error && !(error instanceof BuildError)
+    ? error
+    : new BuildError(`${message}\nCheck --image-registry, and ${LOG_IN}.`, 'sandbox');
+}
+
 const STEP_FAILED = /(exit code:|non-zero code:|exit status) \d+\W*$/;
 
 export function buildError(dockerfile: string, failure: ImageFailure, remedy = ''): Error {

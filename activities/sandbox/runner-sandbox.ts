@@ -7,6 +7,7 @@ import type { Network } from '../task/environment';
 import { commandMark } from './marks';
 import { capOutput, MAX_OUTPUT_BYTES } from './output';
 import {
+  CutOffError,
   PIECE_BYTES,
   Runner,
   RunnerGoneError,
@@ -34,17 +35,20 @@ export interface Backend {
   /** Whether /sys/fs/cgroup describes the sandbox rather than the host. */
   ownCgroup: boolean;
   outside: Outside;
-  /** Starts RUNNER_ARGV in the sandbox. Here and in `upload`, a RunnerGoneError is the sandbox's refusal, and any other error the host's. */
+  /** Starts RUNNER_ARGV in the sandbox. Here and in `upload`, a RunnerGoneError is the sandbox's refusal, and any other error the host's. A CutOffError is waited out. */
   connect(user: string | undefined): Promise<Channel>;
+  /** The line to send for a script of `Sandbox.attach`, if that is not the script itself. */
+  attaching?(script: string): string;
   /** Throws SandboxLostError or SandboxBrokenError if the sandbox cannot run commands, and says why. */
   diagnose(): Promise<void>;
   upload(hostDir: string, path: string): Promise<void>;
-  diskUsage(): Promise<number | undefined>;
+  /** Without it, the runner measures from the inside. */
+  diskUsage?(): Promise<number | undefined>;
   /** For the features `compose` and `network-switch`. */
   sidecars?: Sidecars;
   setNetwork?(network: Network): Promise<void>;
-  /** For `network-allowlist`. Throws SandboxLostError if what enforces one has ended. */
-  assertGated?(): Promise<unknown>;
+  /** Throws SandboxLostError if what serves it from outside has ended: the gate of its network, or its pod. */
+  assertServed?(): Promise<unknown>;
 }
 
 /** Linux allows 128 KiB for one argument. A longer command travels as a file. */
@@ -54,6 +58,7 @@ const ANSWER_GRACE_MS = 20_000;
 /** How soon, and at last how often, a sandbox that has not answered yet is examined. */
 const CHECKUP_MS = { first: 1000, max: 5000 };
 const RECONNECT_DELAYS_MS = [0, 100, 400, 1500];
+const LONGEST_CUT_OFF_DELAY_MS = 2000;
 
 /** See `execute` in runner.sh. The first release's records lack the last field. */
 const OUTCOME = /^\d{1,3} [01] [01] \d{1,9} [a-z]{6}( [01])?$/;
@@ -168,9 +173,9 @@ export class RunnerSandbox implements Sandbox {
   }
 
   async attach(script: string, user: string | undefined): Promise<Channel> {
-    const channel = await this.backend.connect(user);
+    const channel = await this.outlastingCuts(() => this.backend.connect(user));
     // Bash reads no further than the end of the line, so what follows is the program's.
-    channel.stdin.write(`${script}\n`);
+    channel.stdin.write(`${this.backend.attaching?.(script) ?? script}\n`);
     return channel;
   }
 
@@ -197,7 +202,7 @@ export class RunnerSandbox implements Sandbox {
 
   async upload(hostDir: string, path: string): Promise<void> {
     try {
-      await this.backend.upload(hostDir, path);
+      await this.outlastingCuts(() => this.backend.upload(hostDir, path));
     } catch (error) {
       await this.backend.diagnose();
       throw error instanceof RunnerGoneError
@@ -213,10 +218,11 @@ export class RunnerSandbox implements Sandbox {
 
   async assertIntact(): Promise<void> {
     await this.sidecars?.assertIntact();
-    await this.backend.assertGated?.();
+    await this.backend.assertServed?.();
   }
 
   async diskUsage(): Promise<number | undefined> {
+    if (!this.backend.diskUsage) return this.measureInside();
     const named = await this.backend.diskUsage();
     return named === undefined ? undefined : named + (await this.vitals.unlinkedBytes());
   }
@@ -229,6 +235,25 @@ export class RunnerSandbox implements Sandbox {
   disconnect(): void {
     this.disconnected = true;
     for (const runner of this.runners.keys()) runner.close();
+  }
+
+  /** A sandbox that cannot tell has only the limit that its back end enforces. */
+  private async measureInside(): Promise<number | undefined> {
+    const reply = await this.send(this.admin, ['usage'], {}).catch(() => undefined);
+    return /^\d{1,15}$/.test(reply?.details[0] ?? '') ? 512 * Number(reply?.details[0]) : undefined;
+  }
+
+  /** It ends when the back end gives the sandbox up. */
+  private async outlastingCuts<T>(work: () => Promise<T>, signal?: AbortSignal): Promise<T> {
+    for (let delayMs = 50; ; delayMs = Math.min(2 * delayMs, LONGEST_CUT_OFF_DELAY_MS)) {
+      try {
+        return await work();
+      } catch (error) {
+        if (!(error instanceof CutOffError) || this.disconnected) throw error;
+      }
+      await this.backend.diagnose();
+      await sleep(delayMs * (0.5 + Math.random()), undefined, { signal });
+    }
   }
 
   private async write(user: string | undefined, path: string, payload: Buffer): Promise<void> {
@@ -250,7 +275,7 @@ export class RunnerSandbox implements Sandbox {
       if (delayMs > 0) await sleep(delayMs, undefined, { signal: options.signal });
       if (this.disconnected) throw failure;
       try {
-        const reply = await this.send(user, fields, options);
+        const reply = await this.outlastingCuts(() => this.send(user, fields, options), options.signal);
         if (reply.status === 'error')
           throw new SandboxBrokenError(`the runner ${clip(reply.details.join(' '), 500)}`, true);
         if (reply.status === 'orphaned')

@@ -261,6 +261,13 @@ op_prepare() {
   fi
 }
 
+# The 512-byte blocks of what has changed since `op_prepare`, for a sandbox that cannot be measured from outside.
+op_usage() {
+  local blocks
+  blocks=$(find / -xdev -cnewer "$state/ready" -printf '%b\n' | awk '{ sum += $1 } END { if (NR) printf "%.0f", sum }')
+  reply done "$blocks"
+} 2>/dev/null
+
 op_read() {
   if [[ ! -f $1 ]]; then
     reply missing

@@ -44,6 +44,9 @@ export class RunnerGoneError extends Error {
   }
 }
 
+/** The way to a sandbox on another machine was cut. That says nothing of the sandbox, or of its command. */
+export class CutOffError extends Error {}
+
 const NUL = Buffer.of(0);
 const PLUS = '+'.charCodeAt(0);
 const SHORT_FIELD_BYTES = 100;
@@ -71,7 +74,9 @@ export class Runner {
     );
     const gone = (): void =>
       this.close(new RunnerGoneError((this.tail + this.stderr).trim().slice(-500) || 'the runner exited'));
-    channel.stdout.on('close', gone).on('error', gone);
+    channel.stdout
+      .on('close', gone)
+      .on('error', (error) => (error instanceof CutOffError ? this.close(error) : gone()));
     channel.stdin.on('error', gone);
   }
 

@@ -118,12 +118,14 @@ export interface SandboxSpec extends SandboxRef {
   task: Task;
   /** For every command, with templates resolved. */
   env: Record<string, string>;
-  /** Folders of the host to show read-only. A sandbox that shares the host's files has them where they are. */
+  /** Folders of the host to show read-only. A sandbox that shares the host's files has them where they are, and a pod gets copies. */
   mounts?: Mount[];
   /** Default: nothing. */
   consent?: Consent;
   /** The sandbox ends itself at this time, in case no worker returns. */
   expiresAt: number;
+  /** Hears what holds up its start, and of nothing once that is over. A wait for room is no fault of the task's image. */
+  onWait?: (wait: { why: string; isForRoom: boolean } | undefined) => void;
 }
 
 /** A kind of sandbox. It sees only the sandboxes of its own host. */

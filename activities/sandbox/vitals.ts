@@ -13,6 +13,8 @@ export interface Outside {
   memoryCgroup?: string | undefined;
   /** The latest that its engine has said, and for how long a question to it has been open. */
   engine?: () => { silentMs: number; isPaused: boolean };
+  /** For a sandbox on a cluster's node. Being cut off from it stops the clocks, and harms nothing that runs in it. */
+  remote?: { isCutOff: () => boolean; isNodeSilent: () => boolean; hasMemoryLimit: boolean };
 }
 
 const FULL = { bytes: 4 * 2 ** 20, files: 16 };
@@ -22,7 +24,11 @@ const ENGINE_SILENCE_MS = { stalled: 1000, unwell: 5000 };
 const LONGEST_FREEZE_MS = 300_000;
 
 export const DISK_FULL = "the host's disk was full";
-const STALLS = { frozen: 'the sandbox was frozen', silent: 'the engine did not answer' };
+const STALLS = {
+  frozen: 'the sandbox was frozen',
+  silent: 'the engine did not answer',
+  node: 'its node had stopped reporting',
+};
 const KILL = 'the host ran out of memory, and killed a process of a sandbox that was within its own limit';
 
 /** Infinity for what the disk does not tell. */
@@ -48,7 +54,11 @@ export class Vitals {
   constructor(private readonly outside: Outside) {}
 
   isStalled(): boolean {
-    const { pid, engine } = this.outside;
+    const { pid, engine, remote } = this.outside;
+    if (remote) {
+      this.note(STALLS.node, remote.isNodeSilent());
+      return remote.isNodeSilent() || remote.isCutOff();
+    }
     const { silentMs = 0, isPaused = false } = engine?.() ?? {};
     const frozen = isPaused || (pid !== undefined && isFrozen(pid));
     this.frozenSince = frozen ? (this.frozenSince ?? Date.now()) : undefined;
@@ -67,8 +77,9 @@ export class Vitals {
 
   /** Whether the host lacked disk or memory for a command that began at `since`. The runner's word on a memory kill only prompts a look. */
   wasShort(since: number, outOfMemory: boolean): boolean {
-    this.note(DISK_FULL, this.outside.disks.some(isFull));
-    this.note(KILL, outOfMemory && memoryKill(this.outside.memoryCgroup) === 'host');
+    const { disks, remote, memoryCgroup } = this.outside;
+    this.note(DISK_FULL, disks.some(isFull));
+    this.note(KILL, outOfMemory && (remote ? !remote.hasMemoryLimit : memoryKill(memoryCgroup) === 'host'));
     return [DISK_FULL, KILL].some((trouble) => (this.seenAt.get(trouble) ?? -1) >= since);
   }
 

@@ -49,8 +49,8 @@ export async function mcpTool(
   connect: () => Promise<McpConnection>,
   name: string,
   repeatable: boolean,
-  /** Set for a server that the policy's commands can reach. */
-  isInSandbox = false,
+  /** Whether the policy's commands could be why the server fails. */
+  isInReach: () => boolean = () => false,
 ): Promise<Tool> {
   const connection = await connect();
   const listed = connection.tools.find((tool) => tool.name === name);
@@ -65,14 +65,14 @@ export async function mcpTool(
       try {
         return await ask(connection, name, args, call).catch(async (error: unknown) => {
           // A restarted HTTP server does not know our session, and has run nothing. One in the sandbox gets no later try.
-          if (codeOf(error) !== 404 && !(isInSandbox && repeatable && !call.signal.aborted)) throw error;
+          if (codeOf(error) !== 404 && !(isInReach() && repeatable && !call.signal.aborted)) throw error;
           return ask(await connect(), name, args, call);
         });
       } catch (error) {
         if (error instanceof TrialError) throw error;
         const cause = clip(messageOf(rootCause(error)), 300);
         const message = `The ${connection.name} left a call of ${name} unanswered, so its outcome is unknown: ${cause}`;
-        if (isInSandbox)
+        if (isInReach())
           throw new SandboxBrokenError(`the ${connection.name} left a call of ${name} unanswered`, true);
         // The phase is tried again after a plain error.
         throw repeatable ? new Error(message, { cause: error }) : new TrialError('sandbox', message);

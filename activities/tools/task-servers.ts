@@ -4,7 +4,7 @@ import { Duplex } from 'node:stream';
 import { connect as connectTls } from 'node:tls';
 import { Agent, fetch as undiciFetch, type buildConnector, type RequestInit as UndiciInit } from 'undici';
 import { messageOf, TrialError } from '../../core/errors';
-import type { Channel } from '../sandbox/runner';
+import { CutOffError, type Channel } from '../sandbox/runner';
 import { SandboxBrokenError, type Sandbox } from '../sandbox/sandbox';
 import { quote, sh } from '../sandbox/shell';
 import type { Markers } from '../state/markers';
@@ -46,6 +46,8 @@ function socketOver(channel: Channel): Duplex {
 export class TaskServers {
   private readonly connections = new Map<string, McpConnection>();
   private dispatcher?: Agent;
+  /** Whether a connection to the sandbox was cut from outside. */
+  private wasCut = false;
 
   constructor(
     private readonly sandbox: Sandbox,
@@ -66,7 +68,7 @@ export class TaskServers {
     if (server.transport === 'stdio' && this.markers.serverChanged(name).isSet) {
       const why = `the task's MCP server "${name}" has ended, and what it held of earlier calls is lost`;
       // If this run never had it, it ended with the connection of a worker that died.
-      throw known ? new SandboxBrokenError(why, true) : new Error(why);
+      throw known && !this.wasCut ? new SandboxBrokenError(why, true) : new Error(why);
     }
     const opened = await openPatiently(() =>
       McpConnection.open(`task's MCP server "${name}"`, (onStderr) =>
@@ -75,14 +77,15 @@ export class TaskServers {
           : this.http(server),
       ),
     ).catch((error: unknown) => {
-      throw this.isInSandbox(name) ? new SandboxBrokenError(messageOf(error), true) : error;
+      throw this.isInReach(name) ? new SandboxBrokenError(messageOf(error), true) : error;
     });
     this.connections.set(name, opened);
     return opened;
   }
 
-  /** A process of the sandbox, or a Compose service. An address beyond those is out of the policy's reach. */
-  isInSandbox(name: string): boolean {
+  /** A process of the sandbox, or a Compose service. An address beyond those is out of the policy's reach, as is a cut. */
+  isInReach(name: string): boolean {
+    if (this.wasCut) return false;
     const server = this.all.findLast((each) => each.name === name);
     return (
       !server ||
@@ -101,11 +104,17 @@ export class TaskServers {
     await this.dispatcher?.destroy();
   }
 
+  private async attach(script: string): Promise<Channel> {
+    const channel = await this.sandbox.attach(script, this.task.agent.user);
+    channel.stdout.on('error', (error) => (this.wasCut ||= error instanceof CutOffError));
+    return channel;
+  }
+
   private async stdio(argv: string[], onStderr: (chunk: Buffer) => void): Promise<Transport> {
     // The SDK's client transport insists on starting the process itself. Its server's speaks the same lines over any two streams.
     const { StdioServerTransport } = await import('@modelcontextprotocol/sdk/server/stdio.js');
     const script = sh`cd -- ${this.sandbox.paths.workdir}; exec ` + argv.map(quote).join(' ');
-    const channel = await this.sandbox.attach(script, this.task.agent.user);
+    const channel = await this.attach(script);
     const transport = new StdioServerTransport(channel.stdout, channel.stdin);
     const close = transport.close.bind(transport);
     transport.close = () => close().finally(() => channel.close());
@@ -140,7 +149,7 @@ export class TaskServers {
   private connector(): buildConnector.connector {
     return ({ hostname, port, protocol }, done) => {
       const secure = protocol === 'https:';
-      this.sandbox.attach(tunnel(hostname, port || (secure ? '443' : '80')), this.task.agent.user).then(
+      this.attach(tunnel(hostname, port || (secure ? '443' : '80'))).then(
         (channel) => {
           const socket = socketOver(channel);
           // eslint-disable-next-line @typescript-eslint/no-unsafe-class-instance-assignment -- See socketOver.

@@ -51,7 +51,7 @@ async function taskTool(
     () => servers.connectionTo(task_server),
     name,
     repeatable,
-    servers.isInSandbox(task_server),
+    () => servers.isInReach(task_server),
   );
   return {
     signature: tool.signature,

@@ -5,7 +5,8 @@ function lineFor(trial: Trial): string {
   if (trial.status === 'aborted') return `${trial.id}  aborted`;
   if (isFinal(trial))
     return `${trial.id}  ${trial.status}${trial.reward === null ? '' : ` ${number(trial.reward)}`}  (${stateOf(trial)})`;
-  const { doing, last_error } = trial.progress ?? {};
+  const { doing, waiting, last_error } = trial.progress ?? {};
+  if (waiting !== undefined) return `${trial.id}  waiting: ${waiting}`;
   if (doing === 'retrying') return `${trial.id}  retrying: ${last_error ?? ''}`;
   return `${trial.id}  ${trial.step === 'agent' ? `agent, turn ${trial.turns}` : (trial.step ?? trial.status)}`;
 }

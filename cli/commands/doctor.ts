@@ -1,3 +1,4 @@
+import { Examination } from '../../activities/sandbox/kubernetes/examination';
 import { createProvider, sandboxNames } from '../../activities/sandbox/providers';
 import { checkTools } from '../../activities/tools/toolset';
 import { deadlines, DEFAULT_AGENT_TIMEOUT_SEC } from '../../core/deadlines';
@@ -58,10 +59,42 @@ async function diskStatus(path: string, { minFreeDiskMb }: Settings): Promise<st
 
 /** Admission looks at the disk of the sandboxes too, which may be another than the data directory's. */
 async function sandboxStatus(name: string, settings: Settings): Promise<string> {
+  // The kubeconfig's cluster may be one that has nothing to do with trialflow.
+  if (name === 'kubernetes' && name !== settings.pool.sandbox)
+    throw new InputError('It is checked only with --sandbox kubernetes.');
   const provider = createProvider(name, settings);
   const status = await provider.check();
   const storage = await provider.storagePath();
   return storage === undefined ? status : `${status}, ${await diskStatus(storage, settings)}`;
+}
+
+interface Check {
+  name: string;
+  needed: boolean;
+  run: () => Promise<string>;
+}
+
+async function rowsOf(checks: Check[]): Promise<string[][]> {
+  const rows: string[][] = [];
+  for (const { name, needed, run } of checks) {
+    try {
+      rows.push(['ok', name, await run()]);
+    } catch (error) {
+      if (!(error instanceof InputError)) throw error;
+      rows.push([needed ? 'PROBLEM' : 'unavailable', name, error.message]);
+    }
+  }
+  return rows;
+}
+
+function examineCluster(settings: Settings): Promise<string[][]> {
+  const examination = new Examination(settings);
+  const checks = Object.entries(examination.checks).map(([name, run]) => ({
+    name: `cluster: ${name}`,
+    needed: true,
+    run,
+  }));
+  return rowsOf(checks).finally(() => examination.close());
 }
 
 export async function main(_args: string[], flags: unknown): Promise<number> {
@@ -82,15 +115,9 @@ export async function main(_args: string[], flags: unknown): Promise<number> {
       run: () => sandboxStatus(name, settings),
     })),
   ];
-  const rows: string[][] = [];
-  for (const { name, needed, run } of checks) {
-    try {
-      rows.push(['ok', name, await run()]);
-    } catch (error) {
-      if (!(error instanceof InputError)) throw error;
-      rows.push([needed ? 'PROBLEM' : 'unavailable', name, error.message]);
-    }
-  }
+  const rows = await rowsOf(checks);
+  if (rows.some(([verdict, name]) => verdict === 'ok' && name === 'sandbox kubernetes'))
+    rows.push(...(await examineCluster(settings)));
   console.log(`${table(rows)}\n\nDeadlines\n${table(hierarchy(settings))}`);
   return rows.some(([verdict]) => verdict === 'PROBLEM') ? 1 : 0;
 }

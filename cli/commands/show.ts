@@ -34,12 +34,16 @@ function print(lines: string[]): void {
   if (lines.length > 0) console.log(plain(lines.join('\n')));
 }
 
-function progressLines({ doing, turn, since, command = '', last_error }: Progress, cut: Excerpt): string[] {
+function progressLines(
+  { doing, turn, since, command = '', waiting = '', last_error }: Progress,
+  cut: Excerpt,
+): string[] {
   const error = doing === 'retrying' && last_error !== null ? cut(last_error, '  ! ', 4) : [];
   return [
     '',
     `Now: ${doing}${doing === 'creating' || doing === 'verifying' ? '' : `, in turn ${turn}`}, for ${ageOf(since)}`,
     ...cut(command, '  $ ', 30),
+    ...cut(waiting, '  ! ', 4),
     ...error,
   ];
 }

@@ -38,12 +38,32 @@ export const commonFlags = (command: Command): Command =>
     ['--tokenizers-dir <dir>', 'the folder in which requests name their tokenizer'],
     [
       '--sandbox <name>',
-      'docker (the default), bubblewrap, apptainer, swerex, or local, which isolates nothing; HARBOR_ENV_TYPE sets the default',
+      'docker (the default), kubernetes, bubblewrap, apptainer, swerex, or local, which isolates nothing; HARBOR_ENV_TYPE sets the default',
     ],
     [
       '--images-dir <dir>',
       'prebuilt images for bubblewrap and apptainer: folders, .sif or .tar files',
       { env: 'TRIALFLOW_IMAGES_DIR' },
+    ],
+    [
+      '--kube-namespace <name>',
+      "where kubernetes sandboxes run (default: the context's, or the pod's own)",
+      { env: 'TRIALFLOW_KUBE_NAMESPACE' },
+    ],
+    [
+      '--kube-pod-template <file>',
+      "YAML for each sandbox's pod: its runtime class, placement, pull secrets and so on",
+      { env: 'TRIALFLOW_KUBE_POD_TEMPLATE' },
+    ],
+    [
+      '--image-registry <prefix>',
+      "where tasks' images are pushed for kubernetes, such as registry.example.com/team",
+      { env: 'TRIALFLOW_IMAGE_REGISTRY' },
+    ],
+    [
+      '--buildkit <address>',
+      'build those images here rather than with Docker, such as tcp://buildkitd:1234',
+      { env: 'BUILDKIT_HOST' },
     ],
     ['--max-concurrent <n>', "this host's slots", { default: '8' }],
     [

@@ -33,6 +33,24 @@ const flagsSchema = z.object({
   tokenizersDir: text,
   imagesDir: text,
   sandbox: z.string().optional(),
+  kubeNamespace: text.pipe(
+    z
+      .string()
+      .regex(/^[a-z\d-]{1,63}$/, 'must be lower-case letters, digits or "-"')
+      .optional(),
+  ),
+  kubePodTemplate: text,
+  imageRegistry: text.pipe(
+    z
+      .string()
+      .transform((prefix) => prefix.replace(/\/+$/, ''))
+      .refine(
+        (prefix) => /^[\w.-]+(:\d+)?(\/[a-z\d][a-z\d._-]*)*$/.test(prefix),
+        'must be a host and perhaps a path in lower case, with no scheme or tag, such as registry.example.com/team',
+      )
+      .optional(),
+  ),
+  buildkit: text,
   maxConcurrent: count,
   taskQueue: text.pipe(
     z
@@ -129,6 +147,12 @@ export function readSettings(commandFlags: unknown, { waiting }: { waiting: bool
     logLevel,
     model,
     imagesDir,
+    kubernetes: {
+      namespace: flags.kubeNamespace,
+      templateFile: flags.kubePodTemplate && resolve(flags.kubePodTemplate),
+      registry: flags.imageRegistry,
+      buildkit: flags.buildkit,
+    },
     doorway: {
       ...{ host: flags.loopHost, port: flags.loopPort, url: flags.loopUrl },
       access: accessFor(flags.loopHost, {

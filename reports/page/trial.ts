@@ -94,9 +94,15 @@ export const verdictTag = (trial: Trial): HTMLElement =>
 
 function progressPart({ progress }: PendingTrial): HTMLElement {
   if (!progress) return h('p', 'note', 'Waiting for a slot.');
-  const { doing, since, command = '', last_error } = progress;
+  const { doing, since, command = '', waiting, last_error } = progress;
   const heading = h('h4', '', `Now: ${doing}, since ${new Date(since).toLocaleTimeString()}`);
-  return h('div', 'turn now', heading, excerpt(command, 'command'), excerpt(last_error ?? '', 'alert'));
+  return h(
+    'div',
+    'turn now',
+    heading,
+    excerpt(command, 'command'),
+    excerpt(waiting ?? last_error ?? '', 'alert'),
+  );
 }
 
 /** `step` moves through the listed trials. */

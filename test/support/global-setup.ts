@@ -9,6 +9,8 @@ import { pipeline } from 'node:stream/promises';
 import { createProvider } from '../../activities/sandbox/providers';
 import { messageOf } from '../../core/errors';
 import { BASE_IMAGE } from './base-image';
+import { CLUSTER } from './kubernetes';
+import { isInSet } from './sandboxes';
 import { tempDir } from './tasks';
 
 async function whyNoDocker() {
@@ -59,16 +61,24 @@ const whyNot = (kind) =>
     .check()
     .then(() => undefined, messageOf);
 
-export default async function setUp() {
-  process.env.TRIALFLOW_TEST_TMP = realpathSync(mkdtempSync(join(tmpdir(), 'trialflow-test-')));
-  const docker = await whyNoDocker();
-  const missing = {
+async function whyNotOthers(docker) {
+  return {
     docker,
     bubblewrap: (await whyNot('bubblewrap')) ?? (await whyNoFolder(docker)),
     apptainer: (await whyNot('apptainer')) ?? (await whyNoFolder(docker)),
     swerex:
       docker ??
       (process.env.TRIALFLOW_SWEREX_DIR ? await whyNot('swerex') : 'TRIALFLOW_SWEREX_DIR is not set'),
+  };
+}
+
+export default async function setUp() {
+  process.env.TRIALFLOW_TEST_TMP = realpathSync(mkdtempSync(join(tmpdir(), 'trialflow-test-')));
+  const docker = await whyNoDocker();
+  const kubernetes = CLUSTER ? undefined : 'there is no test cluster; .ci/with-cluster starts one';
+  const missing = {
+    ...(isInSet('kubernetes') && { kubernetes }),
+    ...(isInSet('docker') && (await whyNotOthers(docker))),
   };
   const reason = Object.values(missing).find(Boolean);
   if (reason !== undefined && process.env.TRIALFLOW_TEST_NO_SKIP === '1')

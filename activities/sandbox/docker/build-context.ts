@@ -10,11 +10,12 @@ import { readText } from '../../../system/files';
 /** A tar archive of a folder, owned by root as Docker's own client sends it. */
 export function archive(
   dir: string,
-  options: { keep?: (name: string) => boolean; prefix?: string } = {},
+  options: { keep?: (name: string) => boolean; prefix?: string; entries?: string[] } = {},
 ): Readable {
-  const { keep = () => true, prefix = '.' } = options;
+  const { keep = () => true, prefix = '.', entries } = options;
   const root = join(realpathSync(dir), '/');
   return pack(root, {
+    entries,
     ignore: (path) => !keep(path.slice(root.length)),
     map: (header) => ({ ...header, name: join(prefix, header.name), uid: 0, gid: 0 }),
   }) as unknown as Readable;

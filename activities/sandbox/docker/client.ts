@@ -1,4 +1,4 @@
-/** Runs the `docker` command. */
+/** Runs the `docker` command, or BuildKit's. */
 import { spawn } from 'node:child_process';
 import { once } from 'node:events';
 import { Readable } from 'node:stream';
@@ -7,7 +7,7 @@ import { dockerConfigDir } from '../docker-config';
 import { endpoint } from './endpoint';
 
 /** Its file 3 closes when the worker ends, however that happens. */
-const TIED = '{ read -r -u 3; kill -KILL 0; } >/dev/null 2>&1 & exec docker "$@" 3<&-';
+const TIED = '{ read -r -u 3; kill -KILL 0; } >/dev/null 2>&1 & exec "$@" 3<&-';
 
 /** Leads the command to trialflow's engine. Of the worker's other variables it has those that are `kept`: by default no secrets. */
 export function clientEnv(
@@ -22,6 +22,8 @@ export function clientEnv(
 }
 
 export interface ClientCall {
+  /** Default: docker. */
+  program?: string;
   env: NodeJS.ProcessEnv;
   input?: string | Readable;
   signal?: AbortSignal | undefined;
@@ -46,13 +48,16 @@ async function endOf(stream: Readable, length: number): Promise<string> {
 }
 
 export async function runClient(args: string[], call: ClientCall): Promise<ClientReply> {
-  const { env, input = '', signal, tail = Infinity, endsWithWorker, note } = call;
+  const { program = 'docker', env, input = '', signal, tail = Infinity, endsWithWorker, note } = call;
   signal?.throwIfAborted();
   // In a group of its own, since a plugin is a child of the client.
   const options = { env, cwd: '/', detached: true };
   const child = endsWithWorker
-    ? spawn('bash', ['-p', '-c', TIED, '-', ...args], { ...options, stdio: ['pipe', 'pipe', 'pipe', 'pipe'] })
-    : spawn('docker', args, options);
+    ? spawn('bash', ['-p', '-c', TIED, '-', program, ...args], {
+        ...options,
+        stdio: ['pipe', 'pipe', 'pipe', 'pipe'],
+      })
+    : spawn(program, args, options);
   await once(child, 'spawn');
   const pid = child.pid ?? NaN;
   const end = (): void => kill(-pid);
@@ -71,7 +76,7 @@ export async function runClient(args: string[], call: ClientCall): Promise<Clien
       once(child, 'exit'),
     ]);
     signal?.throwIfAborted();
-    if (child.exitCode === null) throw new Error(`docker ${args[0]} was ended by ${child.signalCode}`);
+    if (child.exitCode === null) throw new Error(`${program} ${args[0]} was ended by ${child.signalCode}`);
     return { ok: child.exitCode === 0, stdout, stderr };
   } finally {
     signal?.removeEventListener('abort', end);

@@ -99,7 +99,7 @@ export async function containerBackend(
     },
     sidecars: containers === undefined ? undefined : composeSidecars(docker, dir, labels, Number(containers)),
     setNetwork: (network) => gates?.set(network) ?? setNetwork(docker, labels, network === true),
-    assertGated: async () => gates?.assertIntact(),
+    assertServed: async () => gates?.assertIntact(),
 
     async connect(user): Promise<Channel> {
       const exec = await container

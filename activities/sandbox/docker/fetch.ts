@@ -8,7 +8,7 @@ import type { Readable } from 'node:stream';
 import { stripVTControlCharacters } from 'node:util';
 import { variable } from '../../../system/variable';
 import { withTag } from '../container';
-import { buildError, pullError, type ImageFailure } from '../registry';
+import { buildError, pullError, pushError, type ImageFailure } from '../registry';
 import { BuildError } from '../sandbox';
 import type { BuildContext } from './build-context';
 import { clientEnv, runClient, type ClientReply } from './client';
@@ -61,8 +61,16 @@ export async function pull(
   if (failure) throw pullError(image, failure, NO_CLIENT);
 }
 
+/** Pushes an image of the engine as `image`. It keeps only its own name, so that pruning that removes it. */
+export async function push(own: string, image: string, signal: AbortSignal): Promise<void> {
+  const tagged = await client(['tag', own, image], signal);
+  const { ok, stderr } = tagged.ok ? await client(['push', '--quiet', image], signal) : tagged;
+  await client(['rmi', '--no-prune', image], signal);
+  if (!ok) throw pushError(image, { verdict: stderr.trim().slice(-1000) });
+}
+
 /** BuildKit prints steps on standard error, and the classic builder on standard output. The verdict comes last. */
-function failureOf({ stdout, stderr }: ClientReply): ImageFailure {
+export function failureOf({ stdout, stderr }: ClientReply): ImageFailure {
   const lines = stripVTControlCharacters(stderr)
     .split('\n')
     .filter((line) => line.trim() !== '' && !line.startsWith('View build details'));

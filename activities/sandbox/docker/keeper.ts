@@ -1,16 +1,16 @@
 /**
- * Process 1: it reaps orphans and exits at the time in $0, whereupon the engine removes the container.
+ * Process 1: it reaps orphans and exits at the time `expiry`, whereupon the engine removes the container.
  * The kernel gives process 1 only the signals that it handles, so it ignores all of them but SIGCHLD.
  */
-const KEEPER =
-  'trap "" {1..16} {18..31} {34..64}; exec 9<> <(:); while printf -v now "%(%s)T" -1 && ((now < $0)); do read -r -t 1 -u 9; done';
+export const keeperScript = (expiry: string): string =>
+  `trap "" {1..16} {18..31} {34..64}; exec 9<> <(:); while printf -v now "%(%s)T" -1 && ((now < ${expiry})); do read -r -t 1 -u 9; done`;
 
 /** The command of the agent's container. An image's ENTRYPOINT gets it as its arguments. */
 export const keeperCommand = (expiresAt: number): string[] => [
   'bash',
   '-p',
   '-c',
-  KEEPER,
+  keeperScript('$0'),
   String(Math.ceil(expiresAt / 1000)),
 ];
 

@@ -25,12 +25,12 @@ const termsOf = (labels: Record<string, string>): string =>
 function liveTable(trials: Live['trials'], now: number, act: Act): Child[] {
   if (trials.length === 0) return [empty('No trial is running.')];
   const rows = trials.slice(0, MAX_LISTED).map(({ id, task, submitted_at, progress }) => {
-    const { doing, turn, since, command, last_error } = progress;
+    const { doing, turn, since, command, waiting, last_error } = progress;
     const row = cells(
       link({ trial: id }, id),
       h('span', `tag doing-${doing}`, doing),
       ago(since, now),
-      h('code', 'detail', (doing === 'retrying' ? last_error : command) ?? ''),
+      h('code', 'detail', (doing === 'retrying' ? last_error : (waiting ?? command)) ?? ''),
       task,
       doing === 'creating' || doing === 'verifying' ? '–' : whole(turn),
       ago(submitted_at, now),

@@ -105,5 +105,5 @@ describeEachSandbox(
       });
     });
   },
-  ['docker', 'bubblewrap', 'apptainer'],
+  ['docker', 'bubblewrap', 'apptainer', 'kubernetes'],
 );

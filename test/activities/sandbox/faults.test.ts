@@ -6,11 +6,14 @@ import { setTimeout as sleep } from 'node:timers/promises';
 import { SandboxBrokenError, SandboxLostError } from '../../../activities/sandbox/sandbox';
 import { descendantsOf, killAll } from '../../../system/processes';
 import { Instance } from '../../../activities/sandbox/overlay/instance';
+import { podName } from '../../../activities/sandbox/kubernetes/manifest';
+import { evict, onCluster, podOf } from '../../support/kubernetes';
 import {
   describeEachSandbox,
   hasEngine,
   imageToml,
   ISOLATING,
+  isOverlay,
   needsLimit,
   outputOf,
   run,
@@ -27,12 +30,22 @@ describeEachSandbox(
     const container = ({ trialId }) => new Docker().getContainer(`trialflow-${host.hostId}-${trialId}-main`);
     const supervisor = ({ trialId }) =>
       new Instance(join(host.dataDir, kind, 'sandboxes', `${trialId}@main`)).started.supervisor;
+    const killOnNode = async (ref) => {
+      const { spec, status } = await podOf(host.hostId, ref);
+      const id = status.containerStatuses[0].containerID.split('/').at(-1);
+      await onCluster('node', spec.nodeName.at(-1), 'ctr', '-n', 'k8s.io', 'task', 'kill', '-s', 'KILL', id);
+    };
     const endings = hasEngine(kind)
       ? [
           ['removed', (spec) => container(spec).remove({ force: true })],
           ['killed', (spec) => container(spec).kill()],
         ]
-      : [['killed', (spec) => killAll(descendantsOf(supervisor(spec), 1))]];
+      : isOverlay(kind)
+        ? [['killed', (spec) => killAll(descendantsOf(supervisor(spec), 1))]]
+        : [
+            ['evicted', (spec) => evict(podName(host.hostId, spec))],
+            ['killed', killOnNode],
+          ];
 
     test.each(endings)('a sandbox that is %s at any moment is lost, never broken', async (_how, end) => {
       const race = async (round) => {
@@ -96,7 +109,8 @@ describeEachSandbox(
       ['in the background', 'storm() { storm | storm & }; storm'],
       ['in the foreground', 'while :; do sleep 600 & done'],
     ];
-    for (const [where, storm] of storms.slice(0, kind === 'docker' ? 2 : 1))
+    // A pod's processes cannot be counted from outside. kubernetes/pods.test.ts has what happens there.
+    for (const [where, storm] of storms.slice(0, { docker: 2, kubernetes: 0 }[kind] ?? 1))
       needsLimit(kind, 'pids').test(
         `a fork storm ${where} breaks the sandbox, which can still be destroyed`,
         async () => {

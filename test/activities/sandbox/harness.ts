@@ -9,6 +9,8 @@ import { createProvider, sandboxNames } from '../../../activities/sandbox/provid
 import { loadTask } from '../../../activities/task/task';
 import { findProgram } from '../../../system/programs';
 import { BASE_IMAGE } from '../../support/base-image';
+import { REGISTRY } from '../../support/kubernetes';
+import { isInSet } from '../../support/sandboxes';
 import { needsSandbox, skipping } from '../../support/skip';
 import { makeTask, tempDir, type Files } from '../../support/tasks';
 
@@ -52,7 +54,7 @@ export function offerOnly() {
 }
 
 /** A host of its own, whose sandboxes and images are removed after the enclosing `describe`. */
-export function useHost(kind: string, imagesDir = process.env.TRIALFLOW_IMAGES_DIR) {
+export function useHost(kind: string, imagesDir = process.env.TRIALFLOW_IMAGES_DIR, settings = {}) {
   const hostId = `test${unique()}`;
   const providers = [];
   let dataDir;
@@ -62,9 +64,10 @@ export function useHost(kind: string, imagesDir = process.env.TRIALFLOW_IMAGES_D
       return (dataDir ??= tempDir());
     },
     /** What a restarted worker has: the same sandboxes, and no connections. */
-    newProvider() {
+    newProvider(more = {}) {
+      const kubernetes = { registry: REGISTRY, ...settings, ...more };
       providers.push(
-        createProvider(kind, { hostId, dataDir: host.dataDir, pidsLimit: PIDS_LIMIT, imagesDir }),
+        createProvider(kind, { hostId, dataDir: host.dataDir, pidsLimit: PIDS_LIMIT, imagesDir, kubernetes }),
       );
       return providers.at(-1);
     },
@@ -101,7 +104,8 @@ export function describeEachSandbox(
   body: (host, kind: string) => void,
   kinds = sandboxNames(),
 ) {
-  for (const kind of kinds) needsSandbox(kind).describe(`${kind}: ${title}`, () => body(useHost(kind), kind));
+  for (const kind of kinds.filter(isInSet))
+    needsSandbox(kind).describe(`${kind}: ${title}`, () => body(useHost(kind), kind));
 }
 
 /** The kinds that have a root filesystem and processes of their own. */
@@ -109,11 +113,13 @@ export const ISOLATING = sandboxNames().filter((kind) => kind !== 'local');
 
 export const hasEngine = (kind: string) => ['docker', 'swerex'].includes(kind);
 
+export const isOverlay = (kind: string) => ['bubblewrap', 'apptainer'].includes(kind);
+
 export const needsUsers = (kind: string) =>
-  skipping(hasEngine(kind) || !isRootless() ? undefined : `${kind} has other users only as root`);
+  skipping(!isOverlay(kind) || !isRootless() ? undefined : `${kind} has other users only as root`);
 
 export function needsLimit(kind: string, controller: 'pids' | 'memory') {
   const isLimited =
-    hasEngine(kind) || cgroupParents()[controller] || (controller === 'pids' && ulimitCountsPids());
+    !isOverlay(kind) || cgroupParents()[controller] || (controller === 'pids' && ulimitCountsPids());
   return skipping(isLimited ? undefined : `this user may make no ${controller} cgroup`);
 }

@@ -9,7 +9,7 @@ import { skipping } from '../../support/skip';
 import { tempDir } from '../../support/tasks';
 import {
   describeEachSandbox,
-  hasEngine,
+  isOverlay,
   imageToml,
   ISOLATING,
   needsUsers,
@@ -40,7 +40,7 @@ print(open("/proc/net/route").readlines()[1:])`;
       expect(await outputOf(sandbox, 'python3 -c "$SCRIPT"', { env: { SCRIPT: script } })).toBe('[]\n');
     });
 
-    if (!hasEngine(kind))
+    if (isOverlay(kind))
       skipping(isRootless() ? 'mounting needs root' : undefined).test(
         "leaves this machine's shared mounts alone",
         async () => {
@@ -60,7 +60,7 @@ print(open("/proc/net/route").readlines()[1:])`;
       );
 
     // A known gap, which `gaps` reports.
-    const withoutSlirp = !hasEngine(kind) && !hasOwnNetwork();
+    const withoutSlirp = isOverlay(kind) && !hasOwnNetwork();
     (withoutSlirp ? test.failing : test)("with a network, cannot reach this machine's loopback", async () => {
       const server = createServer((socket) => socket.end());
       await once(server.listen(0, '127.0.0.1'), 'listening');

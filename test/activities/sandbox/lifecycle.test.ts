@@ -4,11 +4,12 @@ import { execFileSync } from 'node:child_process';
 import { nullOn } from '../../../activities/sandbox/docker/engine';
 import { createProvider } from '../../../activities/sandbox/providers';
 import { SandboxLostError } from '../../../activities/sandbox/sandbox';
+import { podOf } from '../../support/kubernetes';
 import { describeEachSandbox, hasEngine, outputOf, run, until, untilFile, useHost } from './harness';
 
 test('an unknown sandbox is refused with the names that exist', () => {
   expect(() => createProvider('dokcer', { hostId: 'h', dataDir: '.', pidsLimit: 1 })).toThrow(
-    'Unknown sandbox "dokcer". The sandboxes are: docker, bubblewrap, apptainer, swerex, local.',
+    'Unknown sandbox "dokcer". The sandboxes are: docker, bubblewrap, apptainer, swerex, kubernetes, local.',
   );
 });
 
@@ -17,7 +18,7 @@ describeEachSandbox('lifecycle', (host, kind) => {
 
   test('the back end describes itself', async () => {
     expect(await host.provider.check()).toMatch(
-      /^(bash|Docker|SWE-ReX|bubblewrap|apptainer|singularity\S*) \d/,
+      /^(bash|Docker|Kubernetes|SWE-ReX|bubblewrap|apptainer|singularity\S*) \d/,
     );
   });
 
@@ -81,7 +82,12 @@ describeEachSandbox('lifecycle', (host, kind) => {
       expect(error).toBeInstanceOf(SandboxLostError);
     });
     worker.close();
-    await until(async () => (await host.provider.list(spec.trialId)).length === 0);
+    // A pod that has ended stays listed, until its host's reaper deletes it.
+    await until(async () =>
+      kind === 'kubernetes'
+        ? !['Pending', 'Running'].includes((await podOf(host.hostId, spec)).status.phase)
+        : (await host.provider.list(spec.trialId)).length === 0,
+    );
     expect(Date.now()).toBeGreaterThan(spec.expiresAt - 1000);
   });
 

@@ -1,0 +1,124 @@
+/** Brings a sandbox's pod to run, and removes it. */
+import type { V1Pod } from '@kubernetes/client-node';
+import { setTimeout as sleep } from 'node:timers/promises';
+import pLimit from 'p-limit';
+import { TrialError } from '../../../core/errors';
+import { inTurn } from '../../../system/shared-work';
+import { pullError } from '../registry';
+import { BuildError, type SandboxSpec } from '../sandbox';
+import { ApiError, backoffMs, nullIf } from './cluster';
+import { manifestOf, podName } from './manifest';
+import type { Followed, Pods } from './pods';
+import { fateOf, isNodeSilent, isRunning, setbackOf, whyUnscheduled } from './status';
+import type { Template } from './template';
+
+const CREATES_AT_ONCE = 8;
+/** While a quota is full, a host asks this often, however many of its sandboxes wait. */
+const QUOTA_RETRY_MS = 500;
+/** A node that works removes a pod in two seconds. */
+const REMOVAL_MS = 15_000;
+
+const PULL_SECRETS = ' Nodes read logins from the imagePullSecrets of --kube-pod-template.';
+
+export class Launcher {
+  private readonly creating = pLimit(CREATES_AT_ONCE);
+  private readonly retrying = pLimit(1);
+  /** Until the cluster has refused the capability. */
+  private cutsLinks = true;
+
+  constructor(
+    private readonly pods: Pods,
+    private readonly hostId: string,
+    private readonly template: Template,
+  ) {}
+
+  /** Gives the pod once it runs, or has ended. It adopts one that exists. */
+  async launch(spec: SandboxSpec, image: string, signal: AbortSignal): Promise<Followed> {
+    try {
+      const followed = await this.admit(spec, image, signal);
+      await followed.until(() => {
+        if (fateOf(followed, false) ?? isRunning(followed.pod)) return true;
+        spec.onWait?.(waitOf(followed.pod, image));
+        return undefined;
+      }, signal);
+      return followed;
+    } finally {
+      spec.onWait?.(undefined);
+    }
+  }
+
+  /** Resolves once the pod's processes have ended, or its node has failed to say so. */
+  async remove(name: string): Promise<void> {
+    const { cluster } = this.pods;
+    const { namespace } = cluster;
+    const request = (body: object = {}): Promise<V1Pod | null> =>
+      cluster
+        .patiently(() => cluster.core((api) => api.deleteNamespacedPod({ name, namespace, body })))
+        .catch(nullIf('NotFound', 'Conflict'));
+    const pod = await request();
+    if (!pod) return;
+    const followed = this.pods.follow(pod);
+    const isOver = (): true | undefined => followed.isGone || isNodeSilent(followed.pod) || undefined;
+    await followed.until(isOver, AbortSignal.timeout(REMOVAL_MS)).catch(() => undefined);
+    if (followed.isGone) return;
+    // A node that returns ends the pods that the API server no longer has.
+    await request({ gracePeriodSeconds: 0, preconditions: { uid: followed.uid } });
+    await this.pods.refresh(followed);
+  }
+
+  private async admit(spec: SandboxSpec, image: string, signal: AbortSignal): Promise<Followed> {
+    const { pods, hostId, template } = this;
+    const { cluster } = pods;
+    for (let tries = 0; ; tries++) {
+      const { cutsLinks } = this;
+      const asked = { namespace: cluster.namespace, body: {}, fieldValidation: 'Strict' };
+      // Not abortable: the server would finish it unseen, perhaps after cleanup had looked.
+      const create = (): Promise<V1Pod> =>
+        cluster.core(
+          (api) => api.createNamespacedPod(asked),
+          manifestOf({ hostId, spec, image, template, cutsLinks }),
+        );
+      try {
+        return pods.follow(await inTurn(this.creating, signal, create));
+      } catch (error) {
+        if (!(error instanceof ApiError)) throw error;
+        const found = error.reason === 'AlreadyExists' && (await pods.find(podName(hostId, spec)));
+        if (found) return found;
+        if (error.message.includes('exceeded quota')) {
+          spec.onWait?.({ why: error.message.replace(/^.*is forbidden: /, ''), isForRoom: true });
+          await inTurn(this.retrying, signal, () => sleep(QUOTA_RETRY_MS, undefined, { signal }));
+        } else if (error.isOutage || error.code === 409 || /status unknown for quota/.test(error.message)) {
+          spec.onWait?.({ why: `The API server took no pod: ${error.message}`, isForRoom: true });
+          await sleep(backoffMs(tries, 5000), undefined, { signal });
+        } else if (cutsLinks && error.message.includes('NET_ADMIN')) this.cutsLinks = false;
+        else throw refusal(error);
+      }
+    }
+  }
+}
+
+/** Throws if waiting will not bring the image. */
+function waitOf(pod: V1Pod, image: string): { why: string; isForRoom: boolean } | undefined {
+  const unscheduled = whyUnscheduled(pod);
+  if (unscheduled !== undefined) return { why: unscheduled, isForRoom: true };
+  const setback = setbackOf(pod);
+  if (!setback) return undefined;
+  const { reason, message } = setback;
+  if (reason === 'ErrImageNeverPull') throw new BuildError(`Cannot use ${image}: ${message}`);
+  if (['ErrImagePull', 'ImagePullBackOff', 'InvalidImageName'].includes(reason)) {
+    const error = pullError(image, { verdict: message }, PULL_SECRETS);
+    if (error instanceof BuildError) throw error;
+  }
+  return { why: message, isForRoom: false };
+}
+
+function refusal({ message }: ApiError): TrialError {
+  const isTasks = /\.(image|workingDir|env\[\d+\]\.name): /.test(message);
+  const remedy = message.includes('must specify')
+    ? ' Give default resources in --kube-pod-template, or in a LimitRange.'
+    : '';
+  return new TrialError(
+    isTasks ? 'task' : 'sandbox',
+    `The cluster refuses the sandbox's pod: ${message}${remedy}`,
+  );
+}
