@@ -4,6 +4,7 @@ import type { TrialResult } from '../../core/result';
 import type { Message } from '../../core/trajectory';
 import type { Takeover } from './inject';
 import type { Observed } from './load';
+import { takesSandbox } from './plan';
 import type { Call } from './policy';
 import { marksIn, withoutSamples } from './task';
 
@@ -24,7 +25,7 @@ export const VIOLATIONS = {
 
 /** What no design can prevent. */
 export const COUNTED_APART = {
-  lost_with_sandbox: 'Trials that failed because the harness removed their sandbox',
+  lost_with_sandbox: 'Trials that failed because the harness removed their sandbox or killed its node',
   replies_in_flight:
     'Replies that were in flight when their worker died or was replaced, and were sampled again',
   calls_in_flight: 'Calls that a frozen worker had begun and sent on waking, whose replies went unused',
@@ -48,16 +49,18 @@ const ledgersIn = (messages: Message[]): ReturnType<typeof marksIn>[] =>
   messages.filter(({ role }) => role === 'tool').map(({ content }) => marksIn(String(content)));
 
 function checkOutcome(
-  { hit, mustAbort, result, refusal, messages }: Observed,
+  { hit, onKilledNode, mustAbort, result, refusal, messages }: Observed,
   reference: Observed,
 ): Finding[] {
   if (!result || refusal !== undefined)
     return [{ what: 'trials_lost', detail: refusal ?? 'no final result' }];
   const { status, error } = result;
+  if (status !== 'scored' && result.reward !== null)
+    return [{ what: 'wrong_rewards', detail: `it is ${status}, with a reward of ${result.reward}` }];
   if (mustAbort && status !== 'aborted') return [{ what: 'cancels_ignored', detail: `it is ${status}` }];
   if (status === 'aborted' && (hit === 'trial-cancel' || hit === 'trial-terminate')) return [];
   if (status !== 'scored') {
-    const expected = hit === 'trial-remove-sandbox' && error?.kind === 'sandbox';
+    const expected = (takesSandbox(hit) || onKilledNode) && error?.kind === 'sandbox';
     return [
       { what: expected ? 'lost_with_sandbox' : 'trials_lost', detail: JSON.stringify(error ?? status) },
     ];

@@ -2,8 +2,8 @@ import { messageOf } from '../../core/errors';
 import type { TrialResult } from '../../core/result';
 import type { Message } from '../../core/trajectory';
 import type { Api } from '../support/api';
-import type { Deployment } from '../support/deployment';
 import { roll, type Kind } from './plan';
+import type { Site } from './site';
 import { requestFor, type Variant } from './task';
 
 /** The variants in their shares, by who drives the trial. */
@@ -19,11 +19,13 @@ export interface Observed {
   accepted: boolean;
   /** The fault that was aimed at this trial. There is at most one. */
   hit?: Kind;
+  /** It had a sandbox on a node when that was killed. */
+  onKilledNode?: boolean;
   /** Its cancel was acknowledged before the agent had finished. */
   mustAbort?: boolean;
   result?: TrialResult;
   resultAt?: number;
-  /** The containers that Docker still listed when the result was final. */
+  /** The sandboxes that nobody had removed when the result was final. */
   leftBehind: string[];
   messages?: Message[];
   /** An answer from the gateway that a trainer should never get. */
@@ -37,8 +39,7 @@ export class Load {
 
   constructor(
     private readonly api: Api,
-    private readonly deployment: Deployment,
-    private readonly policyUrl: string,
+    private readonly site: Site,
     private readonly signal: AbortSignal,
   ) {}
 
@@ -67,11 +68,13 @@ export class Load {
   async follow(trial: Observed): Promise<Observed> {
     const { id, variant } = trial;
     try {
-      await this.api.submit(id, requestFor(id, variant, this.policyUrl));
+      await this.api.submit(id, requestFor(id, variant, this.site.policyUrl));
       trial.accepted = true;
       trial.result = await this.api.result(id);
       trial.resultAt = Date.now();
-      trial.leftBehind = (await this.deployment.containers(id)).map((container) => container.id);
+      trial.leftBehind = (await this.site.sandboxes(id))
+        .filter(({ isGoing }) => !isGoing)
+        .map((sandbox) => sandbox.id);
       if (trial.result.status === 'scored') trial.messages = await this.api.messages(id);
     } catch (error) {
       if (!this.signal.aborted) trial.refusal = messageOf(error);

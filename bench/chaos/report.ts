@@ -2,13 +2,14 @@ import { clip } from '../../core/errors';
 import { machine, table } from '../support/program';
 import { COUNTED_APART, VIOLATIONS, type Finding } from './check';
 import type { Observed } from './load';
-import { KINDS, type Kind } from './plan';
+import { SHARES, type Kind, type On } from './plan';
 
 const LISTED_FINDINGS = 20;
 
 type Counts = Record<string, number>;
 
 export interface Report {
+  on: On;
   seed: number;
   without: string | null;
   machine: string;
@@ -30,24 +31,26 @@ const sum = (counts: Counts): number => Object.values(counts).reduce((total, cou
 
 export const isClean = (report: Report): boolean => sum(report.violations) === 0;
 
-function outcomeOf({ result, hit }: Observed): string {
+function outcomeOf({ result, hit, onKilledNode }: Observed): string {
   const status = result?.status ?? 'no result';
-  return hit ? `${status}, after ${hit}` : status;
+  const cause = hit ?? (onKilledNode && 'node-kill');
+  return cause ? `${status}, after ${cause}` : status;
 }
 
 export function reportOf(
-  { seed, without }: { seed: number; without?: string },
+  { on, seed, without }: { on: On; seed: number; without?: string },
   run: { seconds: number; landed: Kind[]; trials: Observed[]; failedStarts: string[]; findings: Finding[] },
 ): Report {
   const outcomes = run.trials.map(outcomeOf);
   const found = run.findings.map(({ what }) => what);
   const retried = run.trials.filter(({ result }) => result?.status === 'scored' && result.retries.length > 0);
   return {
+    on,
     seed,
     without: without ?? null,
     machine: machine(),
     seconds: run.seconds,
-    faults: tally(KINDS, run.landed),
+    faults: tally(Object.keys(SHARES[on]), run.landed),
     trials: tally([...new Set(outcomes)].sort(), outcomes),
     scored_after_retries: retried.length,
     failed_starts: run.failedStarts,

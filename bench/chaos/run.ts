@@ -1,34 +1,37 @@
 import { isDeepStrictEqual } from 'node:util';
-import { join } from 'node:path';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { untilAborted } from '../../system/shared-work';
 import { writeFiles } from '../../test/support/tasks';
 import { Api } from '../support/api';
-import { Deployment } from '../support/deployment';
 import { within } from '../support/program';
 import { checkTrial, type Finding } from './check';
 import { Injector } from './inject';
 import { Load, MIXES, type Observed } from './load';
-import { planFaults, type Kind } from './plan';
+import { OnDocker } from './on-docker';
+import { planFaults, sharesOf, type Fault, type On } from './plan';
 import { HOLDER, Policy } from './policy';
+import type { Image } from './release';
 import { reportOf, type Report } from './report';
+import { SLOTS, type Site } from './site';
 import { requestFor, writeTask, type Variant } from './task';
 
-const SLOTS = 6;
 /** More than the slots, so that faults also find trials in the queue. */
-const IN_FLIGHT = 7;
+const IN_FLIGHT = SLOTS + 1;
 const SET_UP_MS = 180_000;
 const PROGRESS_MS = 30_000;
 
 export interface ChaosOptions {
+  on: On;
   seed: number;
   faults: number;
-  kinds: Kind[];
+  /** Whole kinds, or their starts. */
+  kinds?: string[];
   agent?: keyof typeof MIXES;
   gapMs: number;
   /** How long each closing check waits for the deployment to settle. */
   patienceSec: number;
   without?: string;
+  image?: Image;
   evidence?: string;
 }
 
@@ -42,22 +45,22 @@ class Run {
 
   constructor(
     private readonly options: ChaosOptions,
-    private readonly deployment: Deployment,
+    private readonly site: Site,
     private readonly policy: Policy,
     private readonly signal: AbortSignal,
   ) {
-    this.api = new Api(deployment, signal);
-    this.load = new Load(this.api, deployment, policy.url, signal);
-    this.injector = new Injector({ deployment, policy, api: this.api, load: this.load }, signal);
+    this.api = new Api(site, signal);
+    this.load = new Load(this.api, site, signal);
+    this.injector = new Injector({ site, policy, api: this.api, load: this.load }, signal);
     this.mix = options.agent ? MIXES[options.agent] : Object.values(MIXES).flat();
     this.patienceMs = 1000 * options.patienceSec;
   }
 
-  async play(): Promise<Report> {
-    const { options, deployment, policy, load, injector } = this;
+  async play(plan: Fault[]): Promise<Report> {
+    const { options, site, policy, load, injector } = this;
     const references = await this.bounded(SET_UP_MS, 'The undisturbed trials', this.runReferences());
     const startedAt = Date.now();
-    const stuck = await this.disturb();
+    const stuck = await this.disturb(plan);
     const findings: Finding[] = [
       ...(await this.leakedSandboxes()),
       ...(await this.leakedSlots()),
@@ -67,7 +70,7 @@ class Run {
           .filter(({ variant }) => variant === reference.variant)
           .flatMap((trial) => checkTrial(trial, reference, policy.callsOf(trial.id), injector.takeovers)),
       ),
-      ...[...stuck, ...deployment.processes.crashes].map((detail): Finding => ({
+      ...[...stuck, ...site.processes.crashes].map((detail): Finding => ({
         what: 'process_failures',
         detail,
       })),
@@ -76,19 +79,18 @@ class Run {
       seconds: Math.round((Date.now() - startedAt) / 1000),
       landed: injector.landed.map(({ kind }) => kind),
       trials: load.trials,
-      failedStarts: deployment.processes.failedStarts,
+      failedStarts: site.processes.failedStarts,
       findings,
     });
   }
 
-  saveEvidence(dir: string): void {
+  saveTimeline(dir: string): void {
     const { landed, takeovers } = this.injector;
     const trials = this.load.trials.map((trial) => ({
       ...trial,
       messages: undefined,
       calls: this.policy.callsOf(trial.id).map((call) => ({ ...call, messages: undefined })),
     }));
-    this.deployment.saveEvidence(dir);
     writeFiles(dir, { 'timeline.json': JSON.stringify({ faults: landed, takeovers, trials }, null, 2) });
   }
 
@@ -107,31 +109,31 @@ class Run {
     return Promise.all([...new Set(this.mix)].map(run));
   }
 
-  private async disturb(): Promise<string[]> {
+  private async disturb(plan: Fault[]): Promise<string[]> {
     const { load, policy, injector, signal } = this;
-    const { seed, faults, kinds, gapMs } = this.options;
-    const loading = load.keep(IN_FLIGHT, this.mix, seed);
+    const loading = load.keep(IN_FLIGHT, this.mix, this.options.seed);
     // So that even the first fault finds recorded turns to endanger.
     await within(SET_UP_MS, signal, () => load.trials.some(({ id }) => policy.callsOf(id).length > 2));
     const progress = setInterval(
-      () => console.error(`${injector.landed.length} of ${faults} faults, ${load.trials.length} trials`),
+      () => console.error(`${injector.landed.length} of ${plan.length} faults, ${load.trials.length} trials`),
       PROGRESS_MS,
     );
-    const stuck = await injector
-      .run(planFaults(seed, faults, kinds, gapMs))
-      .finally(() => clearInterval(progress));
+    const stuck = await injector.run(plan).finally(() => clearInterval(progress));
     load.stop();
     await Promise.race([loading, sleep(this.patienceMs, undefined, { signal })]);
     return stuck;
   }
 
-  /** A container may outlive neither its trial's result nor the run. */
+  /** A sandbox may outlive neither its trial's result nor the run. */
   private async leakedSandboxes(): Promise<Finding[]> {
     const leaked = new Map<string, Finding>();
     for (const { id: trial, leftBehind } of this.load.trials)
       for (const id of leftBehind)
         leaked.set(id, { what: 'sandboxes_leaked', trial, detail: 'listed when the result was final' });
-    for (const { id, trial } of await this.deployment.containers())
+    const isGoing = async (): Promise<boolean> =>
+      (await this.site.sandboxes()).some(({ isGoing }) => isGoing);
+    await within(this.patienceMs, this.signal, async () => !(await isGoing()), 1000);
+    for (const { id, trial } of await this.site.sandboxes())
       leaked.set(id, { what: 'sandboxes_leaked', trial, detail: 'listed at the end' });
     return [...leaked.values()];
   }
@@ -141,8 +143,8 @@ class Run {
     const ids = Array.from({ length: SLOTS }, (_, index) => `${HOLDER}-${index}`);
     const waiting = (): string[] => ids.filter((id) => this.policy.callsOf(id).length === 0);
     const request = (id: string): object => ({
-      ...requestFor(id, 'plain', this.policy.url),
-      policy: { base_url: this.policy.url, model: id },
+      ...requestFor(id, 'plain', this.site.policyUrl),
+      policy: { base_url: this.site.policyUrl, model: id },
     });
     await this.bounded(
       SET_UP_MS,
@@ -158,7 +160,7 @@ class Run {
     const findings: Finding[] = [];
     for (const { id, variant, result } of this.load.trials) {
       if (!result) continue;
-      const again = await this.api.submit(id, requestFor(id, variant, this.policy.url));
+      const again = await this.api.submit(id, requestFor(id, variant, this.site.policyUrl));
       if (!isDeepStrictEqual(again, result))
         findings.push({ what: 'results_changed', trial: id, detail: JSON.stringify([result, again]) });
     }
@@ -172,29 +174,32 @@ class Run {
   }
 }
 
+async function siteFor({ on, without, image }: ChaosOptions, policyUrl: string): Promise<Site> {
+  if (on === 'docker') return new OnDocker(policyUrl, without);
+  if (without !== undefined) throw new Error('--without works only on Docker.');
+  const { OnKubernetes } = await import('./on-kubernetes.js');
+  return new OnKubernetes(policyUrl, image);
+}
+
 export async function runChaos(options: ChaosOptions, interrupted: AbortSignal): Promise<Report> {
+  const { on, seed, faults, kinds, gapMs, evidence } = options;
+  const plan = planFaults(seed, faults, sharesOf(on, kinds), gapMs);
   const policy = await Policy.start();
-  const workerEnv = options.without && {
-    NODE_OPTIONS: `--require ${JSON.stringify(join(__dirname, 'without.cjs'))}`,
-    CHAOS_WITHOUT: options.without,
-  };
-  const deployment = new Deployment({ slots: SLOTS, policyUrl: policy.url, ...(workerEnv && { workerEnv }) });
+  const site = await siteFor(options, policy.url);
   const over = new AbortController();
-  const run = new Run(options, deployment, policy, AbortSignal.any([interrupted, over.signal]));
+  const run = new Run(options, site, policy, AbortSignal.any([interrupted, over.signal]));
   try {
-    writeTask(deployment.tasksDir);
+    writeTask(site.tasksDir);
     return await untilAborted(
-      deployment.start().then(() => run.play()),
+      site.start().then(() => run.play(plan)),
       interrupted,
     );
   } finally {
     over.abort();
     try {
-      await deployment.processes.close();
-      if (options.evidence !== undefined) run.saveEvidence(options.evidence);
+      if (evidence !== undefined) run.saveTimeline(evidence);
     } finally {
-      policy.close();
-      await deployment.close();
+      await site.close(evidence).finally(() => policy.close());
     }
   }
 }

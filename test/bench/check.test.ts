@@ -1,6 +1,6 @@
 import { describe, expect, test } from '@jest/globals';
 import { checkTrial } from '../../bench/chaos/check';
-import { KINDS, planFaults, SHARES } from '../../bench/chaos/plan';
+import { planFaults, SHARES, sharesOf } from '../../bench/chaos/plan';
 
 /** The conversation after these samples, one for each turn. */
 const history = (...samples) =>
@@ -64,14 +64,14 @@ describe('the checks of a trial', () => {
     };
     const cancelled = {
       hit: 'trial-cancel',
-      result: { ...SCORED, status: 'aborted', rewards: null },
+      result: { ...SCORED, status: 'aborted', reward: null, rewards: null },
       messages: undefined,
     };
     expect(found(cancelled, [CALLS[0], twice])).toEqual(['commands_run_twice', 'wrong_messages']);
   });
 
   test('excuse a failure only when the harness removed the sandbox, and never a zero', () => {
-    const result = { ...SCORED, status: 'failed', error: { kind: 'sandbox' } };
+    const result = { ...SCORED, status: 'failed', reward: null, error: { kind: 'sandbox' } };
     expect(found({ result })).toEqual(['trials_lost']);
     expect(found({ result, hit: 'trial-remove-sandbox' })).toEqual(['lost_with_sandbox']);
     expect(found({ result: { ...SCORED, reward: 0 }, hit: 'trial-remove-sandbox' })).toEqual([
@@ -79,16 +79,37 @@ describe('the checks of a trial', () => {
     ]);
   });
 
+  test.each([{ hit: 'trial-evict' }, { onKilledNode: true }])(
+    'let %j fail a trial, but not score it',
+    (fault) => {
+      const result = { ...SCORED, status: 'failed', reward: null, error: { kind: 'sandbox' } };
+      expect(found({ ...fault, result })).toEqual(['lost_with_sandbox']);
+      expect(found({ ...fault, result: { ...result, error: { kind: 'host_lost' } } })).toEqual([
+        'trials_lost',
+      ]);
+      expect(found({ ...fault, result: { ...result, reward: 0 } })).toEqual(['wrong_rewards']);
+      expect(found({ ...fault, result: { ...SCORED, reward: 0 } })).toEqual(['wrong_rewards']);
+    },
+  );
+
   test('report a trial without a result, and one that outlived its cancel', () => {
     expect(found({ result: undefined })).toEqual(['trials_lost']);
     expect(found({ hit: 'trial-cancel', mustAbort: true })).toEqual(['cancels_ignored']);
   });
 });
 
-test('a seed fixes the plan, and every plan has each kind in its share', () => {
-  const plan = planFaults(7, 1000, KINDS, 750);
-  expect(planFaults(7, 1000, KINDS, 750)).toEqual(plan);
-  expect(planFaults(8, 1000, KINDS, 750)).not.toEqual(plan);
-  for (const kind of KINDS)
-    expect(plan.filter((fault) => fault.kind === kind)).toHaveLength(10 * SHARES[kind]);
+test.each(Object.keys(SHARES))(
+  'on %s, a seed fixes the plan, and every plan has each kind in its share',
+  (on) => {
+    const plan = planFaults(7, 1000, sharesOf(on), 750);
+    expect(planFaults(7, 1000, sharesOf(on), 750)).toEqual(plan);
+    expect(planFaults(8, 1000, sharesOf(on), 750)).not.toEqual(plan);
+    for (const [kind, share] of Object.entries(SHARES[on]))
+      expect(plan.filter((fault) => fault.kind === kind)).toHaveLength(10 * share);
+  },
+);
+
+test('kinds are chosen by their start, among those of the place', () => {
+  expect(Object.keys(sharesOf('kubernetes', ['worker']))).toEqual(['worker-delete', 'worker-force-delete']);
+  expect(() => sharesOf('docker', ['node'])).toThrow('"node" is not one of these kinds');
 });
