@@ -11,23 +11,26 @@ ARG BUILDKIT_IMAGE=moby/buildkit:v0.32.2
 ARG DOCKER_IMAGE=docker:28-cli
 ARG TEMPORAL_IMAGE=temporalio/temporal:1.8.3
 
-FROM ${BASE_IMAGE} AS build
+FROM ${BASE_IMAGE} AS dependencies
 ARG NPM_CONFIG_REGISTRY
+ENV NPM_CONFIG_AUDIT=false NPM_CONFIG_FUND=false NPM_CONFIG_UPDATE_NOTIFIER=false NPM_CONFIG_IGNORE_SCRIPTS=true
 WORKDIR /opt/trialflow
 COPY .npmrc package.json package-lock.json ./
-# Temporal's package holds its core for every platform, and the sources of it.
-RUN npm ci --include=dev --ignore-scripts --no-audit --no-fund --no-update-notifier --cache /tmp/npm \
-    && cd node_modules/@temporalio/core-bridge \
-    && find releases -mindepth 1 -maxdepth 1 ! -name "$(uname -m)-unknown-linux-gnu" -exec rm -r {} + \
-    && rm -rf sdk-core /tmp/npm
+RUN npm ci --omit=dev
+
+# Half of it is Temporal's core for other platforms, types and source maps.
+FROM dependencies AS trimmed
+WORKDIR /opt/trialflow/node_modules
+RUN find @temporalio/core-bridge/releases -mindepth 1 -maxdepth 1 ! -name "$(uname -m)-unknown-linux-gnu" -exec rm -r {} + \
+    && rm -rf @temporalio/core-bridge/sdk-core @libsql/*-musl \
+    && find . -type f \( -name '*.map' -o -name '*.d.ts' \) -delete
+
+FROM dependencies AS build
+ARG NPM_CONFIG_REGISTRY
+RUN npm install --include=dev --no-save
 COPY . .
 # The checkout's umask must not keep files from the image's user.
-RUN node scripts/build.mjs \
-    && npm prune --omit=dev --ignore-scripts --no-audit --no-fund --no-update-notifier --no-save \
-    && find node_modules -type f \( -name '*.map' -o -name '*.d.ts' -o -name '*.d.[cm]ts' \) -delete \
-    && mkdir /out \
-    && cp -al package.json dist examples node_modules /out \
-    && find /out ! -type l ! -perm -o=r -exec chmod a+rX {} +
+RUN node scripts/build.mjs && mkdir /out && cp -a package.json dist examples /out && chmod -R a+rX /out
 
 FROM ${MICROMAMBA_IMAGE} AS micromamba
 
@@ -43,7 +46,8 @@ RUN if ! command -v tini >/dev/null || [ ! -s /etc/ssl/certs/ca-certificates.crt
     && ln -s /opt/trialflow/dist/cli/main.js /usr/local/bin/trialflow
 # For the runtimes of "trialflow agents install".
 COPY --from=micromamba /bin/micromamba /usr/local/bin/
-COPY --from=build /out /opt/trialflow
+# A layer of its own, so that a change to the sources moves only a few megabytes.
+COPY --from=trimmed /opt/trialflow/node_modules /opt/trialflow/node_modules
 ENV TRIALFLOW_DATA_DIR=/var/lib/trialflow HOME=/home/trialflow
 WORKDIR /opt/trialflow
 # A number, so that Kubernetes can tell that it is not root.
@@ -56,6 +60,7 @@ FROM ${BUILDKIT_IMAGE} AS buildkit
 
 FROM common AS kubernetes
 COPY --from=buildkit /usr/bin/buildctl /usr/local/bin/
+COPY --from=build /out /opt/trialflow
 
 FROM ${DOCKER_IMAGE} AS docker-cli
 FROM ${TEMPORAL_IMAGE} AS temporal
@@ -64,6 +69,7 @@ FROM common AS docker
 COPY --from=docker-cli /usr/local/bin/docker /usr/local/bin/
 COPY --from=docker-cli /usr/local/libexec/docker/cli-plugins /usr/local/libexec/docker/cli-plugins
 COPY --from=temporal /usr/local/bin/temporal /usr/local/bin/
+COPY --from=build /out /opt/trialflow
 
 # The last stage is the default.
 FROM kubernetes

@@ -73,6 +73,14 @@ builds:
   address: ''
   # A Secret with ca.crt, tls.crt and tls.key, for a BuildKit that wants a client certificate.
   tlsSecret: ''
+  # Runs a BuildKit for you, in place of those two. Its pod is privileged, which the release's namespace must allow.
+  builder:
+    enabled: false
+    image: moby/buildkit:v0.32.2
+    # Its buildkitd.toml, as for a mirror or a registry without TLS.
+    config: ''
+    resources:
+      requests: { cpu: 250m, memory: 512Mi }
 
 sandboxes:
   # An existing namespace that allows Pod Security `baseline`. The default is the release's.
@@ -80,6 +88,7 @@ sandboxes:
   # The metadata and spec of every sandbox's pod. A container named `sandbox` is merged with trialflow's.
   podTemplate: {}
   # The `hard` limits of a ResourceQuota, such as { pods: 500, requests.cpu: 1000 }. Trials beyond it wait.
+  # Limits on storage need a namespace for the sandboxes alone.
   quota: {}
 
 networkPolicy:
@@ -91,6 +100,7 @@ networkPolicy:
   extraEgress: []
 
 gateway:
+  # Null leaves it to an autoscaler.
   replicas: 2
   # Keeps gateways on this tag while the workers are upgraded.
   imageTag: ''
@@ -114,6 +124,7 @@ gateway:
   priorityClassName: ''
 
 worker:
+  # Null leaves it to an autoscaler, or to `kubectl scale`.
   replicas: 1
   # The trials that each worker runs at once.
   slots: 32

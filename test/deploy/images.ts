@@ -14,8 +14,6 @@ import { run } from './shell';
 
 export const CHART = join(ROOT, 'deploy/chart');
 const { TRIALFLOW_TEST_CLUSTER: CLUSTER = '', TRIALFLOW_TEST_REGISTRY: REGISTRY = '' } = process.env;
-// Debian's engine is too old for the BuildKit client of a newer docker.
-const CLASSIC = { DOCKER_BUILDKIT: '0' };
 /** conda-forge's Go programs need it, though they use no library. */
 const LOADER = process.arch === 'x64' ? '/lib64/ld-linux-x86-64.so.2' : '/lib/ld-linux-aarch64.so.1';
 const WITH_LOADER = { [LOADER.slice(1)]: LOADER };
@@ -26,13 +24,17 @@ function need(name: string) {
   return realpathSync(found);
 }
 
+/** With Debian's own client, whose BuildKit needs no plug-in. */
+const dockerBuild = (...args: string[]) =>
+  run(['/usr/bin/docker', 'build', ...args], '', { DOCKER_BUILDKIT: '1' });
+
 async function inScratch<T>(work: (dir: string) => Promise<T>) {
   const dir = mkdtempSync(join(CLUSTER, 'image-'));
   return work(dir).finally(() => rmSync(dir, { recursive: true }));
 }
 
 /** `files` maps paths in the image to paths here. The registry stands in for docker.io too. */
-const standIn = (name: string, files: Record<string, string>) =>
+export const standIn = (name: string, files: Record<string, string>) =>
   inScratch(async (dir) => {
     const tar = join(dir, 'root.tar');
     for (const [inside, here] of Object.entries(files))
@@ -48,7 +50,8 @@ const nodeImage = () =>
     cpSync('/etc/ssl/certs/ca-certificates.crt', join(dir, 'root/etc/ssl/certs/ca-certificates.crt'));
     await run(['ln', '-s', '../lib/npm/bin/npm-cli.js', join(dir, 'root/usr/local/bin/npm')]);
     writeFileSync(join(dir, 'Dockerfile'), `FROM ${BASE_IMAGE}\nCOPY root /\n`);
-    return (await run(['docker', 'build', '--quiet', dir], '', CLASSIC)).trim();
+    await dockerBuild('--tag=node:stand-in', dir);
+    return 'node:stand-in';
   });
 
 const temporalImage = async (name: string) =>
@@ -62,7 +65,6 @@ const TOOLS = {
     }),
   }),
   docker: async () => ({
-    ...(await TOOLS.kubernetes()),
     TEMPORAL_IMAGE: await temporalImage('temporal:stand-in'),
     DOCKER_IMAGE: await standIn('docker:stand-in', {
       'usr/local/bin/docker': need('docker'),
@@ -81,15 +83,13 @@ export async function buildImage(target: keyof typeof TOOLS, checkout = ROOT) {
       standIn('micromamba:stand-in', { 'bin/micromamba': need('micromamba') }),
       TOOLS[target](),
     ]);
+    // The engine may have an older one of the same name.
+    for (const image of [MICROMAMBA_IMAGE, ...Object.values(tools)]) await run(['docker', 'pull', image]);
     const args = Object.entries({ BASE_IMAGE, MICROMAMBA_IMAGE, ...tools, NPM_CONFIG_REGISTRY: npm.url });
-    await run(
-      [
-        ...['docker', 'build', '--network=host', `--target=${target}`, `--tag=${name}`],
-        ...args.map(([key, value]) => `--build-arg=${key}=${value}`),
-        ...['--file', join(checkout, 'deploy/Dockerfile'), checkout],
-      ],
-      '',
-      CLASSIC,
+    await dockerBuild(
+      ...['--network=host', `--target=${target}`, `--tag=${name}`],
+      ...args.map(([key, value]) => `--build-arg=${key}=${value}`),
+      ...['--file', join(checkout, 'deploy/Dockerfile'), checkout],
     );
     return name;
   } finally {

@@ -10,8 +10,11 @@
 {{- if not (or .selfContained.enabled (and .temporal.address .store.url)) -}}
 {{- fail "Set temporal.address and store.url, or selfContained.enabled=true for a first try." -}}
 {{- end -}}
-{{- if ne (empty .builds.registry) (empty .builds.address) -}}
-{{- fail "Building a task's Dockerfile takes both builds.registry and builds.address." -}}
+{{- if and .builds.builder.enabled (or .builds.address .builds.tlsSecret) -}}
+{{- fail "builds.builder.enabled brings its own BuildKit. Leave out builds.address and builds.tlsSecret, or turn it off." -}}
+{{- end -}}
+{{- if ne (empty .builds.registry) (not (or .builds.address .builds.builder.enabled)) -}}
+{{- fail "Building a task's Dockerfile takes builds.registry, and either builds.address or builds.builder.enabled=true." -}}
 {{- end -}}
 {{- end -}}
 {{- end -}}

@@ -3,7 +3,11 @@
 # A Service named "temporal" or "trialflow" would otherwise set variables that look like settings.
 enableServiceLinks: false
 securityContext: {{- toYaml .Values.podSecurityContext | nindent 2 }}
-{{- with .Values.image.pullSecrets }}
+{{ include "trialflow.pullSecrets" . }}
+{{- end -}}
+
+{{- define "trialflow.pullSecrets" -}}
+{{- with .Values.image.pullSecrets -}}
 imagePullSecrets:
   {{- range . }}
   - name: {{ quote . }}

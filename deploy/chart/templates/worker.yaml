@@ -3,6 +3,9 @@
 {{- $own := .Values.worker -}}
 {{- $image := include "trialflow.image" (list . "") -}}
 {{- $builds := .Values.builds -}}
+{{- if $builds.builder.enabled -}}
+{{- $builds = merge (dict "address" (printf "tcp://%s-builder:1234" $name) "tlsSecret" (printf "%s-builder" $name)) $builds -}}
+{{- end -}}
 apiVersion: v1
 kind: Service
 metadata: {{- include "trialflow.metadata" $it | nindent 2 }}
