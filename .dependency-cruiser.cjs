@@ -60,6 +60,11 @@ const forbidden = [
     { path: '/dockerode/' },
   ),
   forbid(
+    'the-kubernetes-client-loads-only-when-used',
+    {},
+    { path: '/@kubernetes/', dependencyTypesNot: ['type-only', 'dynamic-import'] },
+  ),
+  forbid(
     'workflows-load-only-light-code',
     { path: '^(workflows|core)/', pathNot: HEAVY_CORE },
     { pathNot: ['^(workflows|core)/', '/@temporalio/(workflow|common)/'], dependencyTypesNot: ['type-only'] },

@@ -25,4 +25,9 @@ export default defineConfig(
       '@typescript-eslint/no-import-type-side-effects': 'error',
     },
   },
+  {
+    // The client declares its plain objects as classes.
+    files: ['activities/sandbox/kubernetes/*.ts'],
+    rules: { '@typescript-eslint/no-unsafe-class-instance-assignment': 'off' },
+  },
 );

@@ -21,23 +21,29 @@ const SLOW = [
 
 // These need `.ci/with-cluster`.
 const CLUSTER = ['activities/sandbox/kubernetes/\\w+', 'deploy/chart'];
+// It would disturb any suite that ran beside it.
+const OUTAGES = 'activities/sandbox/kubernetes/outages';
 // The sandbox contract. The cluster's set runs it for Kubernetes, and the other sets for the other back ends.
-const CONTRACT = ['activities/sandbox/(commands|dockerfile|faults|files|isolation|lifecycle|once)'];
+const CONTRACT = [
+  'activities/sandbox/(commands|dockerfile|faults|files|isolation|lifecycle|once)',
+  'activities/phases/backends',
+];
 
-// Every suite is in a set. With no set, all run.
+// Every suite is in a set.
 const anyOf = (...suites) => `/test/(${suites.join('|')})\\.test\\.ts$`;
 const allBut = (...suites) => `^(?!.*${anyOf(...suites)})`;
 const IGNORED = {
   quick: [anyOf(...SLOW, ...CLUSTER)],
   slow: [allBut(...SLOW)],
-  cluster: [allBut(...CLUSTER, ...CONTRACT)],
+  cluster: [allBut(...CLUSTER, ...CONTRACT), anyOf(OUTAGES)],
+  'cluster-outages': [allBut(OUTAGES)],
 };
 
 /** @type {import('jest').Config} */
 module.exports = {
   roots: ['<rootDir>/test'],
   testMatch: ['**/*.test.ts'],
-  testPathIgnorePatterns: IGNORED[process.env.TRIALFLOW_TEST_SET] ?? [],
+  testPathIgnorePatterns: IGNORED[process.env.TRIALFLOW_TEST_SET] ?? [anyOf(OUTAGES)],
   transform: {
     '\\.ts$': ['@swc/jest', { jsc: { parser: { syntax: 'typescript' }, target: 'es2022' } }],
   },

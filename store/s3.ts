@@ -75,7 +75,9 @@ export class S3Store implements Store {
   }
 
   async put(id: string, file: string, data: string | Uint8Array): Promise<void> {
-    await this.client.send(new PutObjectCommand({ ...this.at(id, file), Body: data }));
+    // The SDK takes an empty text for a stream, and warns.
+    const Body = typeof data === 'string' ? Buffer.from(data) : data;
+    await this.client.send(new PutObjectCommand({ ...this.at(id, file), Body }));
   }
 
   async get(id: string, file: string): Promise<Buffer | null> {

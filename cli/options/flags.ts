@@ -146,7 +146,7 @@ export const batchFlags = (command: Command): Command =>
     FROM_ROW,
     [
       '--url <gateway>',
-      "run on that deployment's workers, which must have the tasks; its token is read from TRIALFLOW_TOKEN",
+      "run on that deployment, and upload the tasks if it takes them; its token is read from TRIALFLOW_TOKEN",
     ],
     ['--command-timeout <seconds>', "(default: the agent config's, else 30)"],
     ['--no-login-shell', "keep a login shell's environment from the agent's commands"],

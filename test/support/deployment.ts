@@ -22,7 +22,7 @@ export interface ProcessOptions {
 export interface DeploymentOptions extends Omit<ProcessOptions, 'build'> {
   /** Each is laid over the hello task of `makeTask`. The task "hello" is always there. */
   tasks?: Record<string, Files>;
-  sandbox?: 'docker' | 'bubblewrap' | 'apptainer' | 'local';
+  sandbox?: 'docker' | 'bubblewrap' | 'apptainer' | 'kubernetes' | 'local';
 }
 
 /** What `leftovers()` gives when nothing has leaked. */
@@ -237,6 +237,7 @@ export class Deployment {
       for (const name of new Set(['local', this.options.sandbox ?? 'docker'])) {
         const provider = createProvider(name, { ...host, pidsLimit: 1 });
         await Promise.all((await provider.list()).map((ref) => provider.destroy(ref)));
+        provider.close();
       }
     }
   }

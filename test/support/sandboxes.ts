@@ -5,5 +5,5 @@ export const whyMissing = (kind: string): string | undefined =>
 /** Whether the set of tests that is running covers this kind of sandbox. See jest.config.js. */
 export function isInSet(kind: string) {
   const set = process.env.TRIALFLOW_TEST_SET;
-  return set === undefined || (set === 'cluster') === (kind === 'kubernetes');
+  return set === undefined || set.startsWith('cluster') === (kind === 'kubernetes');
 }

@@ -22,8 +22,10 @@ export class ApiError extends Error {
     super(message);
   }
 
+  /** A token may be between two renewals, and a server that has just started knows no rights yet. Ours were checked at the start. */
   get isOutage(): boolean {
-    return [0, 408, 429].includes(this.code) || this.code >= 500;
+    const isUnready = this.code === 403 && /cannot \w+ resource|not yet ready/.test(this.message);
+    return isUnready || [0, 401, 408, 429].includes(this.code) || this.code >= 500;
   }
 }
 

@@ -1,8 +1,9 @@
 /** A shell in a pod, over one WebSocket. The client's own streams have no back-pressure, and take a cut for an end. */
 import { randomBytes } from 'node:crypto';
 import { PassThrough, Writable } from 'node:stream';
+import type { WebSocket } from 'ws';
 import { z } from 'zod';
-import { messageOf, TrialError } from '../../../core/errors';
+import { messageOf } from '../../../core/errors';
 import { WorkClock } from '../../../system/work-clock';
 import { CutOffError, RUNNER_ARGV, RunnerGoneError, type Channel } from '../runner';
 import type { Cluster } from './cluster';
@@ -25,8 +26,6 @@ type Status = z.output<typeof statusSchema>;
 /** The runtime reached a running container, which could not start the shell. */
 const REFUSED = /OCI runtime exec failed(?!.*stopped)/s;
 
-type Socket = Awaited<ReturnType<InstanceType<Cluster['client']['Exec']>['exec']>>;
-
 /** The shell did not say hello. Whether the sandbox or the way to it hangs is for the caller to find out. */
 export class SilenceError extends Error {}
 
@@ -47,7 +46,7 @@ export class Exec implements Channel {
   /** Gives what ended the connection, unless the shell exited or this end closed it. */
   readonly ended: Promise<Error | undefined>;
   private end!: (error?: Error) => void;
-  private socket?: Socket;
+  private socket?: WebSocket;
   private isOver = false;
   /** Until the shell has said it. What comes before is noise from its start. */
   private hello?: { word: string; heard: Buffer; resolve: () => void };
@@ -71,7 +70,7 @@ export class Exec implements Channel {
     clock.after(HELLO_MS, () => exec.close(new SilenceError('the sandbox does not answer')));
     exec.connect(cluster, pod).then(
       () => exec.stdin.write(`cd /; unset OLDPWD; printf ${word}\n`),
-      (error: unknown) => exec.close(refusedConnection(error)),
+      (error: unknown) => exec.close(new CutOffError(messageOf(error))),
     );
     const failure = await Promise.race([greeted, exec.ended]).finally(() => clock.stop());
     if (!exec.hello) return exec;
@@ -163,14 +162,4 @@ export class Exec implements Channel {
     const isRefused = this.hello && REFUSED.test(status.message);
     this.close(isRefused ? new RunnerGoneError(status.message) : new CutOffError(status.message));
   }
-}
-
-function refusedConnection(error: unknown): Error {
-  const cause = messageOf(error);
-  return /response: 403/.test(cause)
-    ? new TrialError(
-        'sandbox',
-        'This account may not run commands in pods. It needs "get" and "create" on pods/exec.',
-      )
-    : new CutOffError(cause);
 }

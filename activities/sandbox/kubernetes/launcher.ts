@@ -38,7 +38,8 @@ export class Launcher {
       const followed = await this.admit(spec, image, signal);
       await followed.until(() => {
         if (fateOf(followed, false) ?? isRunning(followed.pod)) return true;
-        spec.onWait?.(waitOf(followed.pod, image));
+        const wait = waitOf(followed.pod, image);
+        spec.onWait?.(wait);
         return undefined;
       }, signal);
       return followed;

@@ -6,11 +6,11 @@ import { run } from '../sandbox/harness';
 import { Deployment } from '../../support/deployment';
 import { startPolicy } from '../../support/policy';
 import { eventually } from '../../support/processes';
-import { whyMissing } from '../../support/sandboxes';
+import { isInSet, whyMissing } from '../../support/sandboxes';
 import { needsSandbox, skipping } from '../../support/skip';
 import { CREDIT, FIX, prebuilt } from '../../support/stage';
 
-const KINDS = ['bubblewrap', 'apptainer', 'swerex'];
+const KINDS = ['bubblewrap', 'apptainer', 'swerex', 'kubernetes'].filter(isInSet);
 const present = KINDS.filter((kind) => !whyMissing(kind));
 
 const PARK =

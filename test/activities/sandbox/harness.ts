@@ -54,10 +54,10 @@ export function offerOnly() {
 }
 
 /** A host of its own, whose sandboxes and images are removed after the enclosing `describe`. */
-export function useHost(kind: string, imagesDir = process.env.TRIALFLOW_IMAGES_DIR, settings = {}) {
+export function useHost(kind: string, imagesDir = process.env.TRIALFLOW_IMAGES_DIR) {
   const hostId = `test${unique()}`;
   const providers = [];
-  let dataDir;
+  let dataDir, first;
   const host = {
     hostId,
     get dataDir() {
@@ -65,14 +65,14 @@ export function useHost(kind: string, imagesDir = process.env.TRIALFLOW_IMAGES_D
     },
     /** What a restarted worker has: the same sandboxes, and no connections. */
     newProvider(more = {}) {
-      const kubernetes = { registry: REGISTRY, ...settings, ...more };
+      const kubernetes = { registry: REGISTRY, ...more };
       providers.push(
         createProvider(kind, { hostId, dataDir: host.dataDir, pidsLimit: PIDS_LIMIT, imagesDir, kubernetes }),
       );
       return providers.at(-1);
     },
     get provider() {
-      return providers[0] ?? host.newProvider();
+      return (first ??= host.newProvider());
     },
     /** The task names the base image unless `files` say otherwise, which saves a build. */
     spec: (files: Files = {}, overrides = {}) => ({
