@@ -64,7 +64,8 @@ export interface HostActivities {
   pinTask(name: string): Promise<PinnedTask | undefined>;
   shareTrajectory(id: string, key: string): Promise<boolean>;
   awaitCalls(labels: Record<string, string>, ms: number): Promise<number>;
-  createSandbox(lease: string, limits: Deadlines): Promise<void>;
+  /** Only a workflow that counts its `round` can be told `no_room`. It then asks again, with a later deadline. */
+  createSandbox(lease: string, limits: Deadlines, round?: number): Promise<'no_room' | undefined>;
   /** A workflow of the first release gives this and `snapshot` no limits. */
   beginStep(lease: string, taskStep: number, limits?: Deadlines): Promise<Unready | null>;
   runAgent(lease: string, limits: Deadlines, taskStep: number): Promise<AgentEnd>;
@@ -156,9 +157,9 @@ export function hostActivities(host: Host): HostActivities {
     pinTask: (name) => heartbeating(() => host.pins.pinNamed(host.tasksDir, name)),
     shareTrajectory: (id, key) => shareTrajectory(host, id, key),
     awaitCalls: (labels, ms) => awaitCalls(host, labels, ms),
-    createSandbox: (lease, limits) =>
-      run(lease, 0, 'create', 'sandbox', limits, (context) =>
-        host.provisioner.provisionMain(context, limits),
+    createSandbox: (lease, limits, round) =>
+      run(lease, 0, round ? `create-${round}` : 'create', 'sandbox', limits, (context) =>
+        host.provisioner.provisionMain(context, limits, round !== undefined),
       ),
     beginStep: (lease, taskStep, limits) =>
       run(lease, taskStep, 'begin', 'sandbox', limits, (context) =>

@@ -26,6 +26,9 @@ import { faultOf } from './failure';
 import { inSlotQueue, onHost } from './options';
 import { pinTask } from './pin';
 
+/** A week of waits of the default length, and well within what a history can hold. */
+const MAX_REQUEUES = 2000;
+
 /** The phases of one trial, and what they have found. */
 export class TrialRun {
   readonly spec: TrialSpec;
@@ -96,10 +99,16 @@ export class TrialRun {
     ]);
   }
 
-  createSandbox(): Promise<void> {
-    return this.phase('create', 'work', 'Create the sandbox', (host, lease) =>
-      host.createSandbox(lease, this.limits),
-    );
+  /** Where no client waits, a wait for room on a cluster is like one for a slot: the deadline counts from its end. */
+  async createSandbox(): Promise<void> {
+    for (let round = 0; ; round++) {
+      const mayRequeue = !this.limits.has_backstop && round < MAX_REQUEUES;
+      const outcome = await this.phase('create', 'work', 'Create the sandbox', (host, lease) =>
+        mayRequeue ? host.createSandbox(lease, this.limits, round) : host.createSandbox(lease, this.limits),
+      );
+      if (outcome !== 'no_room') return;
+      this.limits = this.deadlines();
+    }
   }
 
   beginStep(taskStep: number): Promise<Unready | null> {

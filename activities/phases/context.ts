@@ -1,6 +1,6 @@
 import type { Entry } from '../../core/trajectory';
 import type { Store } from '../../store/store';
-import type { SandboxProvider } from '../sandbox/sandbox';
+import type { SandboxProvider, Wait } from '../sandbox/sandbox';
 import type { Attempt } from '../state/attempt';
 import type { Journal } from '../state/journal';
 import type { LeaseData } from '../state/lease';
@@ -16,7 +16,7 @@ export interface PhaseContext extends Attempt, Terms {
   /** Whether cleanup has begun. */
   isClosed: () => boolean;
   /** Shown as `progress.waiting`. */
-  reportWait: (why: string | undefined) => void;
+  reportWait: (wait: Wait | undefined) => void;
   openJournal: () => Promise<Journal>;
   readJournal: () => Entry[];
 }

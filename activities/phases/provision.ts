@@ -5,7 +5,7 @@ import { WorkClock } from '../../system/work-clock';
 import { mountsOf } from '../programs/mounts';
 import { ensureNode } from '../programs/node';
 import { awaitHealth } from '../sandbox/housekeeping/healthcheck';
-import { BuildError, type Sandbox, type SandboxSpec } from '../sandbox/sandbox';
+import { BuildError, type Sandbox, type Wait } from '../sandbox/sandbox';
 import { consentOf, resolveEnv } from '../task/host-env';
 import { loadTaskSteps, type Task } from '../task/task';
 import { hasArtifacts } from '../workspace/artifacts/collect';
@@ -53,10 +53,10 @@ export async function provision(
   if (ready.isSet) return provider.open(ref);
 
   let [isQueued, setback] = [false, ''];
-  const onWait: SandboxSpec['onWait'] = (wait) => {
+  const onWait = (wait: Wait | undefined): void => {
     isQueued = wait?.isForRoom ?? false;
     if (wait && !isQueued) setback = ` Its last setback: ${wait.why}`;
-    context.reportWait(wait?.why);
+    context.reportWait(wait);
   };
   const clock = new WorkClock(() => isQueued);
   const expiry = clock.signalAfter(1000 * timeouts.build_sec);
@@ -72,6 +72,7 @@ export async function provision(
         env,
         expiresAt,
         onWait,
+        isUrgent: role !== MAIN,
         mounts: program && mountsOf(program),
         consent: consentOf(context.pool),
       },
@@ -105,18 +106,40 @@ export class Provisioner {
   /** The latest broken build of each task. */
   private readonly failures = new Map<string, { at: number; error: TrialError }>();
 
-  /** Trials that were queued before a build failed share its failure. One that is submitted later tries again. */
-  async provisionMain(context: PhaseContext, limits: Deadlines): Promise<void> {
+  /**
+   * Trials that were queued before a build failed share its failure. One that is submitted later tries again.
+   * With `mayRequeue`, a long wait for room ends with no sandbox, since one that came now would carry an old deadline.
+   */
+  async provisionMain(
+    context: PhaseContext,
+    limits: Deadlines,
+    mayRequeue: boolean,
+  ): Promise<'no_room' | undefined> {
     const { task_dir, pool, spec, queued_at = Infinity, markers } = context;
     const key = digestOf([task_dir, pool, spec.guards]);
     const known = this.failures.get(key);
     if (known && queued_at < known.at && !markers.sandboxReady(MAIN).isSet) throw known.error;
+    const overdue = new AbortController();
+    let timer: NodeJS.Timeout | undefined;
+    const reportWait = (wait: Wait | undefined): void => {
+      context.reportWait(wait);
+      if (wait?.isForRoom && mayRequeue) timer ??= setTimeout(() => overdue.abort(), limits.host_grace_ms);
+      else timer = void clearTimeout(timer);
+    };
     try {
-      await provision(context, MAIN, limits);
+      await provision(
+        { ...context, reportWait, signal: AbortSignal.any([context.signal, overdue.signal]) },
+        MAIN,
+        limits,
+      );
     } catch (error) {
       if (error instanceof BuildError) this.failures.set(key, { at: Date.now(), error });
-      throw error;
+      if (!overdue.signal.aborted) throw error;
+      context.assertCurrent();
+      await context.provider.destroy({ trialId: context.trialId, role: MAIN });
+      return 'no_room';
     }
     this.failures.delete(key);
+    return undefined;
   }
 }

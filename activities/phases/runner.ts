@@ -203,7 +203,7 @@ export class PhaseRunner {
       commandId: (label) => lease.commandId(label),
       wanted: () => job.wanted(),
       report: (progress) => job.doings.report(progress),
-      reportWait: (why) => job.doings.wait(why),
+      reportWait: (wait) => job.doings.wait(wait?.why),
       countCall: (change) => void (job.doings.callsUnderWay += change),
       noteReply: (usage, ms) => this.observer.sampled(usage, ms / 1000),
       noteRetry: (retry) => {

@@ -114,6 +114,12 @@ export interface Mount {
   target: string;
 }
 
+export interface Wait {
+  why: string;
+  /** It is a place in a queue, and no fault of the task's image. */
+  isForRoom: boolean;
+}
+
 export interface SandboxSpec extends SandboxRef {
   task: Task;
   /** For every command, with templates resolved. */
@@ -124,8 +130,10 @@ export interface SandboxSpec extends SandboxRef {
   consent?: Consent;
   /** The sandbox ends itself at this time, in case no worker returns. */
   expiresAt: number;
-  /** Hears what holds up its start, and of nothing once that is over. A wait for room is no fault of the task's image. */
-  onWait?: (wait: { why: string; isForRoom: boolean } | undefined) => void;
+  /** Finished work waits for it, so where room is short it goes first. */
+  isUrgent?: boolean;
+  /** Hears what holds up its start, and of nothing once that is over. */
+  onWait?: (wait: Wait | undefined) => void;
 }
 
 /** A kind of sandbox. It sees only the sandboxes of its own host. */

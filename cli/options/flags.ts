@@ -56,6 +56,10 @@ export const commonFlags = (command: Command): Command =>
       { env: 'TRIALFLOW_KUBE_POD_TEMPLATE' },
     ],
     [
+      '--kube-verifier-priority <class>',
+      'the PriorityClass of pods that verify finished work, so that a full cluster starts them first',
+    ],
+    [
       '--image-registry <prefix>',
       "where tasks' images are pushed for kubernetes, such as registry.example.com/team",
       { env: 'TRIALFLOW_IMAGE_REGISTRY' },
@@ -146,7 +150,7 @@ export const batchFlags = (command: Command): Command =>
     FROM_ROW,
     [
       '--url <gateway>',
-      "run on that deployment, and upload the tasks if it takes them; its token is read from TRIALFLOW_TOKEN",
+      'run on that deployment, and upload the tasks if it takes them; its token is read from TRIALFLOW_TOKEN',
     ],
     ['--command-timeout <seconds>', "(default: the agent config's, else 30)"],
     ['--no-login-shell', "keep a login shell's environment from the agent's commands"],

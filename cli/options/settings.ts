@@ -40,6 +40,7 @@ const flagsSchema = z.object({
       .optional(),
   ),
   kubePodTemplate: text,
+  kubeVerifierPriority: text,
   imageRegistry: text.pipe(
     z
       .string()
@@ -150,6 +151,7 @@ export function readSettings(commandFlags: unknown, { waiting }: { waiting: bool
     kubernetes: {
       namespace: flags.kubeNamespace,
       templateFile: flags.kubePodTemplate && resolve(flags.kubePodTemplate),
+      urgentClass: flags.kubeVerifierPriority,
       registry: flags.imageRegistry,
       buildkit: flags.buildkit,
     },

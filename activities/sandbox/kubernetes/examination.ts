@@ -6,7 +6,7 @@ import { join } from 'node:path';
 import { InputError, messageOf } from '../../../core/errors';
 import { variable } from '../../../system/variable';
 import { loadTask } from '../../task/task';
-import type { Sandbox } from '../sandbox';
+import type { Sandbox, Wait } from '../sandbox';
 import { reachedFrom } from './network';
 import { KubernetesProvider, type KubernetesOptions } from './provider';
 
@@ -57,7 +57,10 @@ export class Examination {
     return this.inSandbox(probeImage(), 'public', async (sandbox, signal) => {
       const seconds = ((Date.now() - startedAt) / 1000).toFixed(1);
       this.reached = await reachedFrom(sandbox, signal);
-      return `${probeImage()} ran a command after ${seconds} s`;
+      const killsAll = String(await sandbox.readFile('/sys/fs/cgroup/memory.oom.group', 1)) === '1';
+      const warning =
+        '. Here a memory kill ends the whole sandbox, unless the kubelet has singleProcessOOMKill';
+      return `${probeImage()} ran a command after ${seconds} s${killsAll ? warning : ''}`;
     }).catch((error: unknown) => {
       throw new InputError(`${messageOf(error)} TRIALFLOW_PROBE_IMAGE names the image to try.`);
     });
@@ -114,7 +117,7 @@ export class Examination {
       AbortSignal.timeout(PATIENCE_MS),
     ];
     let waitedFor = 'it is still being created';
-    const onWait = (wait?: { why: string }): void => void (waitedFor = wait?.why ?? waitedFor);
+    const onWait = (wait?: Wait): void => void (waitedFor = wait?.why ?? waitedFor);
     try {
       const spec = { ...ref, task: loadTask(dir), env: {}, expiresAt: Date.now() + 2 * PATIENCE_MS, onWait };
       return await use(await this.provider.create(spec, signal), signal);

@@ -5,16 +5,15 @@ import pLimit from 'p-limit';
 import { TrialError } from '../../../core/errors';
 import { inTurn } from '../../../system/shared-work';
 import { pullError } from '../registry';
-import { BuildError, type SandboxSpec } from '../sandbox';
+import { BuildError, type SandboxSpec, type Wait } from '../sandbox';
 import { ApiError, backoffMs, nullIf } from './cluster';
-import { manifestOf, podName } from './manifest';
+import { manifestOf, podName, type PodPlan } from './manifest';
 import type { Followed, Pods } from './pods';
 import { fateOf, isNodeSilent, isRunning, setbackOf, whyUnscheduled } from './status';
-import type { Template } from './template';
 
 const CREATES_AT_ONCE = 8;
-/** While a quota is full, a host asks this often, however many of its sandboxes wait. */
-const QUOTA_RETRY_MS = 500;
+/** While a quota is full, a host asks this often, however many of its sandboxes wait. So urgent ones mostly get what comes free. */
+const QUOTA_RETRY_MS = { urgent: 200, other: 2000 };
 /** A node that works removes a pod in two seconds. */
 const REMOVAL_MS = 15_000;
 
@@ -22,14 +21,13 @@ const PULL_SECRETS = ' Nodes read logins from the imagePullSecrets of --kube-pod
 
 export class Launcher {
   private readonly creating = pLimit(CREATES_AT_ONCE);
-  private readonly retrying = pLimit(1);
+  private readonly lines = { urgent: pLimit(1), other: pLimit(1) };
   /** Until the cluster has refused the capability. */
   private cutsLinks = true;
 
   constructor(
     private readonly pods: Pods,
-    private readonly hostId: string,
-    private readonly template: Template,
+    private readonly plan: Pick<PodPlan, 'hostId' | 'template' | 'urgentClass'>,
   ) {}
 
   /** Gives the pod once it runs, or has ended. It adopts one that exists. */
@@ -68,7 +66,7 @@ export class Launcher {
   }
 
   private async admit(spec: SandboxSpec, image: string, signal: AbortSignal): Promise<Followed> {
-    const { pods, hostId, template } = this;
+    const { pods, plan } = this;
     const { cluster } = pods;
     for (let tries = 0; ; tries++) {
       const { cutsLinks } = this;
@@ -77,17 +75,20 @@ export class Launcher {
       const create = (): Promise<V1Pod> =>
         cluster.core(
           (api) => api.createNamespacedPod(asked),
-          manifestOf({ hostId, spec, image, template, cutsLinks }),
+          manifestOf({ ...plan, spec, image, cutsLinks }),
         );
       try {
         return pods.follow(await inTurn(this.creating, signal, create));
       } catch (error) {
         if (!(error instanceof ApiError)) throw error;
-        const found = error.reason === 'AlreadyExists' && (await pods.find(podName(hostId, spec)));
+        const found = error.reason === 'AlreadyExists' && (await pods.find(podName(plan.hostId, spec)));
         if (found) return found;
         if (error.message.includes('exceeded quota')) {
           spec.onWait?.({ why: error.message.replace(/^.*is forbidden: /, ''), isForRoom: true });
-          await inTurn(this.retrying, signal, () => sleep(QUOTA_RETRY_MS, undefined, { signal }));
+          const pause = (ms: number): Promise<void> => sleep(ms, undefined, { signal });
+          await (spec.isUrgent
+            ? inTurn(this.lines.urgent, signal, () => pause(QUOTA_RETRY_MS.urgent))
+            : inTurn(this.lines.other, signal, () => pause(QUOTA_RETRY_MS.other)));
         } else if (error.isOutage || error.code === 409 || /status unknown for quota/.test(error.message)) {
           spec.onWait?.({ why: `The API server took no pod: ${error.message}`, isForRoom: true });
           await sleep(backoffMs(tries, 5000), undefined, { signal });
@@ -99,7 +100,7 @@ export class Launcher {
 }
 
 /** Throws if waiting will not bring the image. */
-function waitOf(pod: V1Pod, image: string): { why: string; isForRoom: boolean } | undefined {
+function waitOf(pod: V1Pod, image: string): Wait | undefined {
   const unscheduled = whyUnscheduled(pod);
   if (unscheduled !== undefined) return { why: unscheduled, isForRoom: true };
   const setback = setbackOf(pod);

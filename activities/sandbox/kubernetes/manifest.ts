@@ -80,6 +80,8 @@ export interface PodPlan {
   spec: SandboxSpec;
   image: string;
   template: Template;
+  /** The PriorityClass of a sandbox that finished work waits for. */
+  urgentClass: string | undefined;
   /** Whether a pod without a network takes its interfaces down. Otherwise that is left to a NetworkPolicy. */
   cutsLinks: boolean;
 }
@@ -129,7 +131,7 @@ function containersOf({ spec, image, template, cutsLinks }: PodPlan): { own: obj
 }
 
 export function manifestOf(plan: PodPlan): object {
-  const { hostId, spec, template } = plan;
+  const { hostId, spec, template, urgentClass } = plan;
   const { own, init } = containersOf(plan);
   const start = {
     path: 'start',
@@ -162,6 +164,7 @@ export function manifestOf(plan: PodPlan): object {
       hostname: 'sandbox',
       enableServiceLinks: false,
       ...template.spec,
+      ...(spec.isUrgent && urgentClass !== undefined && { priorityClassName: urgentClass }),
       securityContext: { seccompProfile: { type: 'RuntimeDefault' }, ...template.spec.securityContext },
       automountServiceAccountToken: false,
       restartPolicy: 'Never',

@@ -3,14 +3,16 @@ import { existsSync, mkdirSync, rmSync } from 'node:fs';
 import { join } from 'node:path';
 import { z } from 'zod';
 import { InputError, TrialError } from '../../../core/errors';
-import { readJson, writeOnce } from '../../../system/files';
+import { readJson, readText, writeOnce } from '../../../system/files';
 import { untilAborted } from '../../../system/shared-work';
 import type { Feature } from '../../task/features';
 import { Connections } from '../connections';
+import { isRoot } from '../container';
 import { LABEL } from '../docker/labels';
 import { folderOf, listFolders } from '../folders';
 import { named, type Gaps } from '../gaps';
 import { Entrypoints } from '../housekeeping/entrypoint';
+import { parseDockerfile } from '../rootfs/dockerfile';
 import type { RunnerSandbox } from '../runner-sandbox';
 import {
   BuildError,
@@ -38,6 +40,7 @@ export interface KubernetesSettings {
   /** Where built images go. */
   registry?: string | undefined;
   templateFile?: string | undefined;
+  urgentClass?: string | undefined;
   buildkit?: string | undefined;
 }
 
@@ -52,6 +55,12 @@ const LAUNCHES = 5;
 
 /** Written once the sandbox has been handed out. `is_exposed` is found before the policy can change the answer. */
 const recordSchema = z.object({ version: z.literal(1), uid: z.string(), is_exposed: z.boolean() });
+
+function startsAsUser(dockerfile: string): boolean {
+  const last = (wanted: string): string | undefined =>
+    parseDockerfile(dockerfile).findLast(({ name }) => name === wanted)?.text;
+  return last('ENTRYPOINT') !== undefined && !isRoot(last('USER') ?? '');
+}
 
 interface Live {
   pods: Pods;
@@ -109,7 +118,9 @@ export class KubernetesProvider implements SandboxProvider {
     return this.description;
   }
 
-  gaps({ environment: { image, hasDockerfile, composeFile, gpus, gpuTypes } }: SandboxSpec['task']): Gaps {
+  gaps({
+    environment: { dir, image, hasDockerfile, composeFile, gpus, gpuTypes },
+  }: SandboxSpec['task']): Gaps {
     const isBuilt = image === undefined && composeFile === undefined;
     return {
       refused: named({
@@ -117,7 +128,11 @@ export class KubernetesProvider implements SandboxProvider {
         'environment/Dockerfile without --image-registry':
           isBuilt && hasDockerfile && this.settings.registry === undefined,
       }),
-      ignored: named({ 'environment.gpu_types': gpus && gpuTypes.length > 0 }),
+      ignored: named({
+        'environment.gpu_types': gpus && gpuTypes.length > 0,
+        'USER for an ENTRYPOINT, which runs as root':
+          isBuilt && startsAsUser(readText(join(dir, 'Dockerfile')) ?? ''),
+      }),
     };
   }
 
@@ -184,13 +199,17 @@ export class KubernetesProvider implements SandboxProvider {
   /** The watch starts with the first sandbox that is asked about, so a check leaves nothing running. */
   private live(): Promise<Live> {
     const { hostId } = this.options;
-    const { registry } = this.settings;
+    const { registry, urgentClass } = this.settings;
     return (this.started ??= this.cluster()
       .then(async (cluster) => {
         const pods = await Pods.watch(cluster, hostSelector(hostId));
         const builds =
           registry === undefined ? undefined : new Builds(cluster, hostId, registry, this.builder);
-        return { pods, builds, launcher: new Launcher(pods, hostId, this.template) };
+        return {
+          pods,
+          builds,
+          launcher: new Launcher(pods, { hostId, template: this.template, urgentClass }),
+        };
       })
       .catch((error: unknown) => {
         this.started = undefined;

@@ -45,6 +45,22 @@ test.each([
 });
 
 test.each([
+  ['USER app\nENTRYPOINT ["/seed"]', ['USER for an ENTRYPOINT, which runs as root']],
+  ['USER app\nENTRYPOINT ["/seed"]\nUSER root', []],
+  ['USER app', []],
+])('of a Dockerfile with %j, it ignores %j', (lines, ignored) => {
+  const kubernetes = { registry: 'registry.test' };
+  const provider = createProvider('kubernetes', {
+    hostId: 'h',
+    dataDir: tempDir(),
+    pidsLimit: 1,
+    kubernetes,
+  });
+  const task = loadTask(makeTask({ 'environment/Dockerfile': `FROM base\n${lines}\n` }));
+  expect(provider.gaps(task)).toEqual({ refused: [], ignored });
+});
+
+test.each([
   [['--image-registry', 'https://registry.test'], '', /--image-registry.*no scheme or tag/],
   [['--kube-namespace', 'My Team'], '', /--kube-namespace.*lower-case/],
   [['--kube-pod-template', '/no/such.yaml'], '', /pod template \/no\/such.yaml: it does not exist/],

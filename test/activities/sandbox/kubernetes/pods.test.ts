@@ -137,8 +137,11 @@ needsSandbox('kubernetes').describe('a pod', () => {
       const running = failureOf(run(await created, 'sleep 600'));
       expect(waits.at(-1)).toBeUndefined();
 
-      const urgent = templateFile({ spec: { ...template.spec, priorityClassName } });
-      await host.newProvider({ templateFile: urgent }).create(host.spec(), NEVER);
+      const urgent = host.newProvider({
+        templateFile: templateFile(template),
+        urgentClass: priorityClassName,
+      });
+      await urgent.create(host.spec({}, { isUrgent: true }), NEVER);
       expect(await running).toEqual(expect.any(SandboxLostError));
       expect((await running).message).toContain('Preemption');
     },

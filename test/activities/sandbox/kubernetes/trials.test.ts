@@ -16,7 +16,7 @@ import { sglang } from '../../policy/mocks/sglang';
 import { calling, HELLO, useRig } from '../../policy/rig';
 import { PYTHON_LOOP, saying } from '../../programs/support';
 import { unique } from '../harness';
-import { newNamespace, templateFile } from './support';
+import { asking, newNamespace, offer, templateFile } from './support';
 
 needsSandbox('kubernetes').describe('on a cluster', () => {
   const { deployment, trial } = useRig('kubernetes');
@@ -121,6 +121,29 @@ needsSandbox('kubernetes').describe('on a cluster', () => {
     await deployment.cancel(id);
     expect(await deployment.result(id)).toMatchObject({ status: 'aborted' });
     expect(await kubectl('get', 'pods', '-o=name')).not.toContain(id);
+  });
+
+  test.concurrent("a batch's wait for room moves its deadline", async () => {
+    const [resource, namespace] = [`test.invalid/${unique()}`, await newNamespace()];
+    const flags = [
+      '--kube-namespace',
+      namespace,
+      '--kube-pod-template',
+      templateFile(asking({ [resource]: 1 })),
+    ];
+    const args = ['run', 'hello', '--agent', 'oracle', '--json', '--host-grace', '5'];
+    const batch = deployment.cli(args, { flags, host: deployment.addHost() });
+    const expiries = new Set<string>();
+    await eventually('a second pod', async () => {
+      await sleep(500);
+      const { items } = JSON.parse(await kubectl('get', 'pods', '-n', namespace, '-o=json'));
+      for (const { metadata } of items) expiries.add(metadata.annotations['trialflow.expires']);
+      return expiries.size > 1;
+    });
+    await offer(resource, 1);
+    const [first, second] = [...expiries].map((time) => Date.parse(time));
+    expect(second - first).toBeGreaterThanOrEqual(5000);
+    expect(JSON.parse((await batch.exited).stdout)).toMatchObject({ error: null, reward: 1 });
   });
 
   const doctor = (...flags) =>
