@@ -7,8 +7,10 @@ import { untilAborted } from '../../system/shared-work';
 import { variable } from '../../system/variable';
 
 const PATIENCE_MS = 5000;
-/** The set or this pod's rights are gone, as after an uninstall, so there is nothing to wait for. */
+/** The set or this pod's rights are gone, as after an uninstall. */
 const refusalSchema = z.object({ code: z.literal([401, 403, 404]) });
+/** An API server that has just started refuses too, and that must not end a drain. */
+const REFUSED_MS = { atFirst: 3000, draining: 60_000 };
 
 /** Gives a function that says whether this pod has no successor in the set. It never fails. */
 export async function scaledAwayFrom(name: string, log: Logger): Promise<() => Promise<boolean>> {
@@ -24,15 +26,21 @@ export async function scaledAwayFrom(name: string, log: Logger): Promise<() => P
   config.loadFromCluster();
   const namespace = config.getContextObject(config.getCurrentContext())?.namespace ?? 'default';
   const api = config.makeApiClient(AppsV1Api);
+  let [hasAnswered, complaint] = [false, ''];
+  let refusedSince: number | undefined;
   return async () => {
     try {
       const scale = api.readNamespacedStatefulSetScale({ name, namespace });
       const { spec } = await untilAborted(scale, AbortSignal.timeout(PATIENCE_MS));
+      [hasAnswered, complaint, refusedSince] = [true, '', undefined];
       return Number(ordinal) >= (spec?.replicas ?? 0);
     } catch (error) {
-      log.warn(`Cannot read the size of the StatefulSet ${name}: ${clip(messageOf(error), 300)}`);
+      const why = clip(messageOf(error), 200);
+      if (why !== complaint)
+        log.warn(`Cannot read the size of the StatefulSet ${name}: ${(complaint = why)}`);
+      refusedSince = refusalSchema.safeParse(error).success ? (refusedSince ?? Date.now()) : undefined;
       // In doubt it works on, which can only delay an upgrade.
-      return !refusalSchema.safeParse(error).success;
+      return Date.now() - (refusedSince ?? Infinity) < REFUSED_MS[hasAnswered ? 'draining' : 'atFirst'];
     }
   };
 }
