@@ -60,10 +60,12 @@ spec:
           resources: {{ toJson $own.resources }}
           volumeMounts:
             - { name: cache, mountPath: /var/lib/buildkit }
+            - { name: tmp, mountPath: /tmp }
             - { name: config, mountPath: /config, readOnly: true }
             - { name: keys, mountPath: /keys, readOnly: true }
       volumes:
         - { name: cache, emptyDir: {} }
+        - { name: tmp, emptyDir: {} }
         - { name: config, configMap: { name: {{ $name }} } }
         - name: keys
           secret:
