@@ -15,6 +15,7 @@ const SLOW = [
   'workers/gateway/(operations|miles|external)',
   'reports/(browser|dashboard)',
   'cli/(commands|run|runs)',
+  'deploy/processes',
   'upgrade/(in-place|side-by-side)',
   'bench/(chaos|rewards)',
 ];

@@ -9,7 +9,7 @@ x-image: &image
 # The engine finds the folders that a sandbox mounts on the machine, so this path must be the same in the container.
 x-data: &data
   type: bind
-  source: &data-dir ${TRIALFLOW_DATA_DIR:-/var/lib/trialflow}
+  source: &data-dir ${TRIALFLOW_COMPOSE_DIR:-/var/lib/trialflow}
   target: *data-dir
   bind: { create_host_path: true }
 

@@ -88,7 +88,7 @@ sandboxes:
   # The metadata and spec of every sandbox's pod. A container named `sandbox` is merged with trialflow's.
   podTemplate: {}
   # The `hard` limits of a ResourceQuota, such as { pods: 500, requests.cpu: 1000 }. Trials beyond it wait.
-  # Limits on storage need a namespace for the sandboxes alone.
+  # One on CPU or memory needs default resources in the template, and one on storage needs `namespace`.
   quota: {}
 
 networkPolicy:
