@@ -1,4 +1,5 @@
 import type { Logger } from 'pino';
+import { KubernetesProvider } from '../activities/sandbox/kubernetes/provider';
 import { createProvider } from '../activities/sandbox/providers';
 import type { Store } from '../store/store';
 import { checkTools } from '../activities/tools/toolset';
@@ -8,7 +9,9 @@ import type { Settings } from './options/settings';
 
 /** Fails before anything has started if this host cannot make sandboxes, or use its tools. */
 export async function checkHost(settings: Settings): Promise<void> {
-  await createProvider(settings.pool.sandbox, settings).check();
+  const provider = createProvider(settings.pool.sandbox, settings);
+  await provider.check();
+  if (provider instanceof KubernetesProvider) settings.pool.kubernetes = await provider.settled();
   await checkTools(settings.pool);
 }
 

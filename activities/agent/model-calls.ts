@@ -77,6 +77,8 @@ export class ModelCalls {
 
   /** Whether we kept one of these calls waiting. One that is still being sampled shows that by how it ends. */
   async heldAny(ids: string[]): Promise<boolean> {
+    // Neither a call nor its answer passes while the way to the sandbox is cut.
+    if (ids.length > 0 && this.session.sandbox.wasJustCutOff()) return true;
     const wasHeld = (id: string): boolean => this.held.get(id) ?? this.isJustBack;
     while (!ids.some(wasHeld) && ids.some((id) => this.underWay.has(id)))
       await sleep(50, undefined, { signal: this.signal });

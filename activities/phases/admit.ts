@@ -6,7 +6,7 @@ import { InputError } from '../../core/errors';
 import { hostQueue } from '../../core/names';
 import type { TrialIdentity } from '../../core/outcome';
 import type { Program } from '../../core/program';
-import type { Pool } from '../../core/pool';
+import type { Place, Pool } from '../../core/pool';
 import type { Origin, PinnedTask, TrialSpec } from '../../core/request';
 import type { StepPlan } from '../../core/task-steps';
 import { withInputs } from '../../store/inputs';
@@ -52,7 +52,7 @@ export interface Admitter {
   shelf: Shelf;
   /** Hears how long each trial had waited for its slot. */
   admitted(seconds: number): void;
-  provider(sandbox: string): SandboxProvider;
+  provider(place: Place): SandboxProvider;
 }
 
 async function runnableTask(
@@ -68,7 +68,7 @@ async function runnableTask(
     const task = loadTask((copy = await host.taskCache.fetch(pinned.sha256)));
     assertRunnable(task, await withInputs(host.store, spec, origin.inputs), {
       sandbox: pool.sandbox,
-      provider: host.provider(pool.sandbox),
+      provider: host.provider(pool),
       allowEnv: pool.allow_env,
     });
     checkSelection(spec, task.environment.mcpServers.length > 0 ? undefined : pool);

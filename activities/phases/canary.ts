@@ -48,7 +48,9 @@ async function play(context: PhaseContext, role: string, { subject, limits }: Ex
   });
   let on = 'the untouched task';
   try {
-    const sandbox = await provision(at(0), role, limits);
+    // If every trial of a full cluster wants one, none comes. Left to the deadline, that would score them all 0.
+    const patienceMs = Math.min(limits.host_grace_ms, (context.deadlineAt - Date.now()) / 2);
+    const sandbox = await provision(at(0), role, limits, { patienceMs });
     for (let taskStep = 0; taskStep <= last; taskStep++) {
       const [step, task] = [at(taskStep), taskIn(at(taskStep), role)];
       const why = taskStep > 0 ? await prepareStep(sandbox, step, task) : undefined;

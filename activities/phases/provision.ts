@@ -37,12 +37,17 @@ async function setUp(
   if (context.spec.guards.prune_git_future) await pruneGitFuture(sandbox, context);
 }
 
-/** Makes a sandbox for the trial's task, or for its separate `verifier`. It adopts the one that an earlier attempt made. */
+class NoRoomError extends TrialError {}
+
+/**
+ * Makes a sandbox for the trial's task, or for its separate `verifier`. It adopts the one that an earlier attempt made.
+ * A wait for room of over `patienceMs` ends with a NoRoomError.
+ */
 export async function provision(
   context: PhaseContext,
   role: string,
   limits: Deadlines,
-  verifier?: Task,
+  { verifier, patienceMs }: { verifier?: Task; patienceMs?: number | undefined } = {},
 ): Promise<Sandbox> {
   const task = verifier ?? taskIn(context, role);
   const { environment } = task;
@@ -55,10 +60,11 @@ export async function provision(
   let [isQueued, setback] = [false, ''];
   const onWait = (wait: Wait | undefined): void => {
     isQueued = wait?.isForRoom ?? false;
-    if (wait && !isQueued) setback = ` Its last setback: ${wait.why}`;
+    if (wait) setback = ` It last waited for this: ${wait.why}`;
     context.reportWait(wait);
   };
-  const clock = new WorkClock(() => isQueued);
+  const [clock, queue] = [new WorkClock(() => isQueued), new WorkClock(() => !isQueued)];
+  const overdue = queue.signalAfter(patienceMs ?? Infinity);
   const expiry = clock.signalAfter(1000 * timeouts.build_sec);
   try {
     const env = resolveEnv(environment.env, context.pool.allow_env);
@@ -76,9 +82,10 @@ export async function provision(
         mounts: program && mountsOf(program),
         consent: consentOf(context.pool),
       },
-      AbortSignal.any([context.signal, expiry]),
+      AbortSignal.any([context.signal, expiry, overdue]),
     );
     clock.stop();
+    queue.stop();
     // Once, or a retry would undo what a step's setup.sh did to these files.
     if (environment.copiesFiles && !copied.isSet) {
       await sandbox.upload(environment.dir, sandbox.paths.workdir);
@@ -91,6 +98,8 @@ export async function provision(
   } catch (error) {
     // Cleanup may have run in another process while this one was creating.
     if (context.isClosed()) await provider.destroy(ref);
+    if (overdue.aborted)
+      throw new NoRoomError('sandbox', `The cluster had no room for its sandbox.${setback}`);
     if (!expiry.aborted) throw error;
     throw new TrialError(
       'sandbox',
@@ -98,6 +107,7 @@ export async function provision(
     );
   } finally {
     clock.stop();
+    queue.stop();
   }
 }
 
@@ -119,22 +129,11 @@ export class Provisioner {
     const key = digestOf([task_dir, pool, spec.guards]);
     const known = this.failures.get(key);
     if (known && queued_at < known.at && !markers.sandboxReady(MAIN).isSet) throw known.error;
-    const overdue = new AbortController();
-    let timer: NodeJS.Timeout | undefined;
-    const reportWait = (wait: Wait | undefined): void => {
-      context.reportWait(wait);
-      if (wait?.isForRoom && mayRequeue) timer ??= setTimeout(() => overdue.abort(), limits.host_grace_ms);
-      else timer = void clearTimeout(timer);
-    };
     try {
-      await provision(
-        { ...context, reportWait, signal: AbortSignal.any([context.signal, overdue.signal]) },
-        MAIN,
-        limits,
-      );
+      await provision(context, MAIN, limits, { patienceMs: mayRequeue ? limits.host_grace_ms : undefined });
     } catch (error) {
       if (error instanceof BuildError) this.failures.set(key, { at: Date.now(), error });
-      if (!overdue.signal.aborted) throw error;
+      if (!(error instanceof NoRoomError)) throw error;
       context.assertCurrent();
       await context.provider.destroy({ trialId: context.trialId, role: MAIN });
       return 'no_room';

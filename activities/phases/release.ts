@@ -2,6 +2,7 @@ import { ApplicationFailure } from '@temporalio/activity';
 import { arraysFor, type Credited } from '../../core/credit/arrays';
 import { clip, messageOf } from '../../core/errors';
 import type { Summary } from '../../core/outcome';
+import type { Place } from '../../core/pool';
 import { summarize } from '../../core/summary';
 import type { Trajectory } from '../../core/trajectory';
 import { FILE, readSequences, readTrajectory, type Store } from '../../store/store';
@@ -18,13 +19,13 @@ export interface Releaser {
   leases: Leases;
   phases: PhaseRunner;
   store: Store;
-  provider(sandbox: string): SandboxProvider;
+  provider(place: Place): SandboxProvider;
 }
 
 /** Stops the trial's phases and removes its sandboxes. Safe to repeat. Returns how many there were. */
 export async function destroySandboxes(host: Releaser, lease: Lease): Promise<number> {
   lease.fence.close();
-  const provider = host.provider(lease.data.pool.sandbox);
+  const provider = host.provider(lease.data.pool);
   const destroyAll = async (): Promise<SandboxRef[]> => {
     const listed = await provider.list(lease.id);
     await Promise.all(listed.map((ref) => provider.destroy(ref)));

@@ -3,6 +3,7 @@ import { EventEmitter, once } from 'node:events';
 import type { Logger } from 'pino';
 import { HEARTBEAT_TIMEOUT_MS } from '../../core/deadlines';
 import { clip, InputError, messageOf, TrialError, type ErrorKind } from '../../core/errors';
+import type { Place } from '../../core/pool';
 import type { Retry } from '../../core/result';
 import { DamagedError } from '../../core/stored';
 import type { Reply } from '../../core/trajectory';
@@ -87,7 +88,7 @@ export class PhaseRunner {
 
   constructor(
     private readonly store: Store,
-    private readonly providerOf: (sandbox: string) => SandboxProvider,
+    private readonly providerOf: (place: Place) => SandboxProvider,
     private readonly log: Logger,
     private readonly observer: Observer,
   ) {}
@@ -198,7 +199,7 @@ export class PhaseRunner {
       taskStep: lease.taskStep,
       markers: lease.markers,
       store: this.store,
-      provider: this.providerOf(terms.pool.sandbox),
+      provider: this.providerOf(terms.pool),
       signal: job.controller.signal,
       commandId: (label) => lease.commandId(label),
       wanted: () => job.wanted(),

@@ -1,7 +1,8 @@
 import { join } from 'node:path';
 import { InputError } from '../../core/errors';
+import type { KubernetesSettings } from '../../core/pool';
 import { DockerProvider, type DockerOptions } from './docker/provider';
-import { KubernetesProvider, type KubernetesSettings } from './kubernetes/provider';
+import { KubernetesProvider } from './kubernetes/provider';
 import { LocalProvider } from './local/provider';
 import { canonicalSandbox } from './names';
 import { apptainer } from './overlay/apptainer';

@@ -92,6 +92,10 @@ export class RunnerSandbox implements Sandbox {
 
   readonly isStalled = (): boolean => this.vitals.isStalled();
 
+  wasJustCutOff(): boolean {
+    return this.backend.outside.remote?.wasJustCutOff() ?? false;
+  }
+
   hostTroubles(since?: number, shortSince = since ?? 0): string[] {
     return this.vitals.troubles(since ?? this.workedAt, shortSince);
   }
@@ -141,7 +145,11 @@ export class RunnerSandbox implements Sandbox {
     );
 
     const [code, timedOut, outOfMemory, hundredths, secondPiece = '', homeless] = details;
-    if (this.vitals.wasShort(startedAt, outOfMemory === '1'))
+    const isNodesKill =
+      outOfMemory === '1' &&
+      this.backend.outside.remote &&
+      (await this.request(user, ['memory'], { signal })).status === 'roomy';
+    if (this.vitals.wasShort(startedAt, outOfMemory === '1', isNodesKill))
       throw new SandboxBrokenError('a command ran short of disk or memory', true);
     if (!OUTCOME.test(details.join(' '))) throw new SandboxBrokenError("a command's record is garbled", true);
     if (timedOut === '1' && user !== this.admin) {
@@ -201,8 +209,14 @@ export class RunnerSandbox implements Sandbox {
   }
 
   async upload(hostDir: string, path: string): Promise<void> {
+    const copy = (): Promise<void> => this.outlastingCuts(() => this.backend.upload(hostDir, path));
+    // A pod's connection starts in the working directory, which a command may have removed.
+    if (this.backend.outside.remote) await this.request(this.admin, ['mkdir', this.paths.workdir]);
     try {
-      await this.outlastingCuts(() => this.backend.upload(hostDir, path));
+      // As for a request, a silence may be that of one connection.
+      await copy().catch((error: unknown) =>
+        error instanceof RunnerGoneError && error.silent ? copy() : Promise.reject(error as Error),
+      );
     } catch (error) {
       await this.backend.diagnose();
       throw error instanceof RunnerGoneError

@@ -261,11 +261,24 @@ op_prepare() {
   fi
 }
 
+op_mkdir() {
+  [[ -d $1 ]] || mkdir -p -- "$1"
+  reply done
+} 2>/dev/null
+
 # The 512-byte blocks of what has changed since `op_prepare`, for a sandbox that cannot be measured from outside.
 op_usage() {
   local blocks
   blocks=$(find / -xdev -cnewer "$state/ready" -printf '%i %b\n' | awk '!seen[$1]++ { sum += $2 } END { if (NR) printf "%.0f", sum }')
   reply done "$blocks"
+} 2>/dev/null
+
+# Whether the sandbox has never come near a memory limit of its own, by the kernel's read-only files. See `memoryKill` in cgroups.ts.
+op_memory() {
+  local dir=/sys/fs/cgroup peak='' limit=''
+  read -r limit <"$dir/memory.max" || read -r limit <"$dir/memory/memory.limit_in_bytes"
+  read -r peak <"$dir/memory.peak" || read -r peak <"$dir/memory/memory.max_usage_in_bytes"
+  if [[ $limit == max ]] || { [[ $peak && $limit ]] && ((peak < limit / 10 * 9)); }; then reply roomy; else reply tight; fi
 } 2>/dev/null
 
 op_read() {

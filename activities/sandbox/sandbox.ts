@@ -91,6 +91,8 @@ export interface Sandbox {
   assertIntact(): Promise<void>;
   /** Whether the sandbox is frozen from outside, or its engine does not answer. A clock should stand still meanwhile. */
   isStalled: () => boolean;
+  /** Whether the way to it was cut within the last minute. Its commands were not harmed, but what is attached to it was. */
+  wasJustCutOff(): boolean;
   /**
    * What was wrong with the host at any time `since`, as measured outside the sandbox. Empty if it was well.
    * By default a stall counts from the start of the last command that ended, and a lack of disk or memory from the beginning.

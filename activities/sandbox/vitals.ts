@@ -14,7 +14,7 @@ export interface Outside {
   /** The latest that its engine has said, and for how long a question to it has been open. */
   engine?: () => { silentMs: number; isPaused: boolean };
   /** For a sandbox on a cluster's node. Being cut off from it stops the clocks, and harms nothing that runs in it. */
-  remote?: { isCutOff: () => boolean; isNodeSilent: () => boolean; hasMemoryLimit: boolean };
+  remote?: { isCutOff: () => boolean; isNodeSilent: () => boolean; wasJustCutOff: () => boolean };
 }
 
 const FULL = { bytes: 4 * 2 ** 20, files: 16 };
@@ -76,10 +76,9 @@ export class Vitals {
   }
 
   /** Whether the host lacked disk or memory for a command that began at `since`. The runner's word on a memory kill only prompts a look. */
-  wasShort(since: number, outOfMemory: boolean): boolean {
-    const { disks, remote, memoryCgroup } = this.outside;
-    this.note(DISK_FULL, disks.some(isFull));
-    this.note(KILL, outOfMemory && (remote ? !remote.hasMemoryLimit : memoryKill(memoryCgroup) === 'host'));
+  wasShort(since: number, outOfMemory: boolean, isNodesKill = false): boolean {
+    this.note(DISK_FULL, this.outside.disks.some(isFull));
+    this.note(KILL, outOfMemory && (isNodesKill || memoryKill(this.outside.memoryCgroup) === 'host'));
     return [DISK_FULL, KILL].some((trouble) => (this.seenAt.get(trouble) ?? -1) >= since);
   }
 

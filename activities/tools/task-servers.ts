@@ -5,7 +5,7 @@ import { connect as connectTls } from 'node:tls';
 import { Agent, fetch as undiciFetch, type buildConnector, type RequestInit as UndiciInit } from 'undici';
 import { messageOf, TrialError } from '../../core/errors';
 import { CutOffError, type Channel } from '../sandbox/runner';
-import { SandboxBrokenError, type Sandbox } from '../sandbox/sandbox';
+import { SandboxBrokenError, SandboxLostError, type Sandbox } from '../sandbox/sandbox';
 import { quote, sh } from '../sandbox/shell';
 import type { Markers } from '../state/markers';
 import type { McpServer } from '../task/config';
@@ -46,7 +46,7 @@ function socketOver(channel: Channel): Duplex {
 export class TaskServers {
   private readonly connections = new Map<string, McpConnection>();
   private dispatcher?: Agent;
-  /** Whether a connection to the sandbox was cut from outside. */
+  /** Whether a server that was a process of ours has ended with a connection that was cut from outside. */
   private wasCut = false;
 
   constructor(
@@ -77,7 +77,9 @@ export class TaskServers {
           : this.http(server),
       ),
     ).catch((error: unknown) => {
-      throw this.isInReach(name) ? new SandboxBrokenError(messageOf(error), true) : error;
+      throw this.isInReach(name) && !(error instanceof SandboxLostError)
+        ? new SandboxBrokenError(messageOf(error), true)
+        : error;
     });
     this.connections.set(name, opened);
     return opened;
@@ -85,7 +87,7 @@ export class TaskServers {
 
   /** A process of the sandbox, or a Compose service. An address beyond those is out of the policy's reach, as is a cut. */
   isInReach(name: string): boolean {
-    if (this.wasCut) return false;
+    if (this.sandbox.wasJustCutOff()) return false;
     const server = this.all.findLast((each) => each.name === name);
     return (
       !server ||
@@ -104,17 +106,12 @@ export class TaskServers {
     await this.dispatcher?.destroy();
   }
 
-  private async attach(script: string): Promise<Channel> {
-    const channel = await this.sandbox.attach(script, this.task.agent.user);
-    channel.stdout.on('error', (error) => (this.wasCut ||= error instanceof CutOffError));
-    return channel;
-  }
-
   private async stdio(argv: string[], onStderr: (chunk: Buffer) => void): Promise<Transport> {
     // The SDK's client transport insists on starting the process itself. Its server's speaks the same lines over any two streams.
     const { StdioServerTransport } = await import('@modelcontextprotocol/sdk/server/stdio.js');
     const script = sh`cd -- ${this.sandbox.paths.workdir}; exec ` + argv.map(quote).join(' ');
-    const channel = await this.attach(script);
+    const channel = await this.sandbox.attach(script, this.task.agent.user);
+    channel.stdout.on('error', (error) => (this.wasCut ||= error instanceof CutOffError));
     const transport = new StdioServerTransport(channel.stdout, channel.stdin);
     const close = transport.close.bind(transport);
     transport.close = () => close().finally(() => channel.close());
@@ -149,7 +146,7 @@ export class TaskServers {
   private connector(): buildConnector.connector {
     return ({ hostname, port, protocol }, done) => {
       const secure = protocol === 'https:';
-      this.attach(tunnel(hostname, port || (secure ? '443' : '80'))).then(
+      this.sandbox.attach(tunnel(hostname, port || (secure ? '443' : '80')), this.task.agent.user).then(
         (channel) => {
           const socket = socketOver(channel);
           // eslint-disable-next-line @typescript-eslint/no-unsafe-class-instance-assignment -- See socketOver.

@@ -12,7 +12,7 @@ import {
 import { InputError } from '../../core/errors';
 import { variableName } from '../../core/inputs';
 import { DEFAULT_TASK_QUEUE } from '../../core/names';
-import type { Pool } from '../../core/pool';
+import type { KubernetesSettings, Pool } from '../../core/pool';
 import { endpointSchema } from '../../core/request';
 import { plain } from '../../reports/text';
 import { defaultDataDir, openDataDir } from '../../system/data-dir';
@@ -90,6 +90,8 @@ export interface Settings extends HostSettings {
   trialsDir: string;
   logLevel: string;
   pool: Pool;
+  /** As the flags have them. `checkHost` settles the pool's. */
+  kubernetes: KubernetesSettings;
   /** The `model` section of --agent-config. */
   model?: LoadedConfig['model'];
 }
@@ -150,8 +152,8 @@ export function readSettings(commandFlags: unknown, { waiting }: { waiting: bool
     imagesDir,
     kubernetes: {
       namespace: flags.kubeNamespace,
-      templateFile: flags.kubePodTemplate && resolve(flags.kubePodTemplate),
-      urgentClass: flags.kubeVerifierPriority,
+      template_file: flags.kubePodTemplate && resolve(flags.kubePodTemplate),
+      verifier_priority: flags.kubeVerifierPriority,
       registry: flags.imageRegistry,
       buildkit: flags.buildkit,
     },

@@ -20,25 +20,12 @@ const recordSchema = z.object({
 });
 
 /** Commands with the same settings share a queue. No other worker can be handed a trial that it would run differently. */
-export function batchPool({
-  hostId,
-  pool,
-  imagesDir,
-  pidsLimit,
-  kubernetes,
-}: HostSettings & { pool: Pool }): Pool {
+export function batchPool({ hostId, pool, imagesDir, pidsLimit }: HostSettings & { pool: Pool }): Pool {
   const { task_queue, batch, ...settings } = pool;
   const tools = [...readRegistry(settings.tools_file)];
-  const given = [
-    settings,
-    tools,
-    imagesDir,
-    pidsLimit,
-    ...(pool.sandbox === 'kubernetes' ? [kubernetes] : []),
-  ];
   return {
     ...settings,
-    task_queue: `trialflow-run-${hostId}-${digestOf(given).slice(0, 8)}`,
+    task_queue: `trialflow-run-${hostId}-${digestOf([settings, tools, imagesDir, pidsLimit]).slice(0, 8)}`,
     batch: true,
   };
 }

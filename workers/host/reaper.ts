@@ -9,6 +9,7 @@ import { describe } from '../../client/describe';
 import { MAX_SECONDS } from '../../core/deadlines';
 import { SEARCH } from '../../core/names';
 import { resultOf } from '../../core/outcome';
+import type { Place } from '../../core/pool';
 import { DamagedError, nullIfDamaged } from '../../core/stored';
 import { FILE, writeResult } from '../../store/store';
 import type { HostMetrics } from './metrics';
@@ -58,8 +59,8 @@ export class Reaper {
   }
 
   /** A lease comes before its sandboxes and goes after them, so a sandbox without one belongs to nobody. */
-  async sweepSandboxes(sandbox: string): Promise<void> {
-    const provider = this.host.provider(sandbox);
+  async sweepSandboxes(place: Place): Promise<void> {
+    const provider = this.host.provider(place);
     const refs = await provider.list();
     const held = this.host.leases.trialIds();
     await forEach(

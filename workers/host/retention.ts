@@ -1,6 +1,7 @@
 import type { Client } from '@temporalio/client';
 import type { Host } from '../../activities';
 import { GROUP_WORKFLOW, TRIAL_WORKFLOW } from '../../core/names';
+import type { Place } from '../../core/pool';
 import { nullIfDamaged, passOver } from '../../core/stored';
 import { pruneLive } from '../../store/live';
 import { EARLY_CANCEL_MS, FILE, readResult } from '../../store/store';
@@ -24,7 +25,7 @@ export class Retention {
     private readonly settings: Pick<HostSettings, 'keepImagesDays' | 'keepTrialsDays'>,
   ) {}
 
-  async apply(sandbox: string): Promise<void> {
+  async apply(place: Place): Promise<void> {
     const { keepImagesDays, keepTrialsDays } = this.settings;
     await pruneLive(this.host.store);
     if (keepTrialsDays > 0) {
@@ -36,7 +37,7 @@ export class Retention {
     if (keepImagesDays > 0) {
       const before = Date.now() - keepImagesDays * DAY_MS;
       await this.removeCopies(before);
-      await this.host.provider(sandbox).prune(before);
+      await this.host.provider(place).prune(before);
     }
   }
 

@@ -1,4 +1,3 @@
-import type { KubernetesSettings } from '../../activities/sandbox/kubernetes/provider';
 import type { ServerTimeouts } from '../../core/deadlines';
 import type { DoorwaySettings } from './doorway';
 
@@ -9,7 +8,6 @@ export interface HostSettings {
   tasksDir: string | undefined;
   tokenizersDir: string | undefined;
   imagesDir?: string | undefined;
-  kubernetes?: KubernetesSettings | undefined;
   maxConcurrent: number;
   pidsLimit: number;
   /** No trial is admitted while less than this is free. */

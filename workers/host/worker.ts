@@ -13,7 +13,8 @@ import type { SandboxProvider } from '../../activities/sandbox/sandbox';
 import { Leases } from '../../activities/state/leases';
 import { TaskCache } from '../../activities/task/cache';
 import { TaskPins } from '../../activities/task/pin';
-import type { Pool } from '../../core/pool';
+import { digestOf } from '../../core/digest';
+import type { Place, Pool } from '../../core/pool';
 import { NEWS_MS, putNews, withdrawNews, type News } from '../../store/live';
 import { Pauses } from '../../store/pauses';
 import type { Store } from '../../store/store';
@@ -55,7 +56,7 @@ export class HostWorker {
   private fail!: (error: unknown) => void;
   private readonly providers = new Map<string, SandboxProvider>();
   /** By task queue. The first is this process's own. */
-  private readonly pools = new Map<string, { sandbox: string; admission: Admission }>();
+  private readonly pools = new Map<string, { provider: SandboxProvider; admission: Admission }>();
   private readonly pauses = new Map<string, Pauses>();
   private readonly workers: Worker[] = [];
   private readonly running: Promise<void>[] = [];
@@ -68,9 +69,9 @@ export class HostWorker {
     store: Store,
     readonly log: Logger,
   ) {
-    const provider = (sandbox: string): SandboxProvider =>
-      remembered(this.providers, sandbox, () =>
-        createProvider(sandbox, { ...settings, warn: (message) => log.warn(message) }),
+    const provider = ({ sandbox, kubernetes }: Place): SandboxProvider =>
+      remembered(this.providers, digestOf([sandbox, kubernetes]), () =>
+        createProvider(sandbox, { ...settings, kubernetes, warn: (message) => log.warn(message) }),
       );
     this.metrics = new HostMetrics(this.registry, {
       capacity: settings.maxConcurrent,
@@ -159,7 +160,8 @@ export class HostWorker {
 
   private async serve(pool: Pool, connection: NativeConnection, reaper: Reaper): Promise<void> {
     const { host, settings } = this;
-    const admission = new Admission(host.leases, host.provider(pool.sandbox), settings, this.log);
+    const provider = host.provider(pool);
+    const admission = new Admission(host.leases, provider, settings, this.log);
     await admission.review();
     const workers = await createWorkers(host, pool, admission, connection, this.temporal.namespace);
     this.workers.push(...workers);
@@ -167,12 +169,12 @@ export class HostWorker {
     if (this.stopping.signal.aborted) this.shutDownWorkers();
 
     this.every('admission', ADMISSION_REVIEW_MS, () => admission.review());
-    if (![...this.pools.values()].some(({ sandbox }) => sandbox === pool.sandbox)) {
-      this.every('reap sandboxes', SWEEP_MS, () => reaper.sweepSandboxes(pool.sandbox));
+    if (![...this.pools.values()].some((served) => served.provider === provider)) {
+      this.every('reap sandboxes', SWEEP_MS, () => reaper.sweepSandboxes(pool));
       const retention = new Retention(host, this.temporal.client, settings);
-      this.every('retention', RETENTION_MS, () => retention.apply(pool.sandbox));
+      this.every('retention', RETENTION_MS, () => retention.apply(pool));
     }
-    this.pools.set(pool.task_queue, { sandbox: pool.sandbox, admission });
+    this.pools.set(pool.task_queue, { provider, admission });
   }
 
   private news({ task_queue }: Pool): News {

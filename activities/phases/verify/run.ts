@@ -134,7 +134,7 @@ class Verifying {
     const { context, work } = this;
     const role = `${work.role}step${context.taskStep}${trySuffix(context, work.round)}`;
     await makeWayFor(context, role, (other) => other === work.role && !this.isLast);
-    const sandbox = await provision(context, role, work.limits, task);
+    const sandbox = await provision(context, role, work.limits, { verifier: task });
     const script = `${sandbox.paths.tests}/test.sh`;
     if (task.verifier.uploads.length === 0 && !(await sandbox.readFile(script, 1)))
       throw new TrialError(

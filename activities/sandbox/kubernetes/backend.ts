@@ -5,6 +5,7 @@ import { Readable } from 'node:stream';
 import { text } from 'node:stream/consumers';
 import { pipeline } from 'node:stream/promises';
 import { HOUSEKEEPING_MS } from '../../../core/deadlines';
+import { WorkClock } from '../../../system/work-clock';
 import { containerPaths, isRoot } from '../container';
 import { archive } from '../docker/build-context';
 import { CutOffError, RunnerGoneError, type Channel } from '../runner';
@@ -12,17 +13,10 @@ import type { Backend } from '../runner-sandbox';
 import { SandboxLostError, type SandboxPaths } from '../sandbox';
 import { bundledScript, sh } from '../shell';
 import type { Outside } from '../vitals';
-import { Exec, SilenceError } from './exec';
-import { CONTAINER } from './manifest';
+import { Exec } from './exec';
 import type { Followed, Pods } from './pods';
-import { fateOf, hasMemoryLimit, isNodeSilent } from './status';
-
-/** Longer than a cluster waits by default before it deletes the pods of a lost node. */
-const LONGEST_CUT_MS = 600_000;
-/** Tries come every few seconds while anything waits for the sandbox. */
-const STALE_CUT_MS = 60_000;
-/** A command could replace bash with something that always succeeds, which must not pass for an outage. */
-const MOST_QUIET_CUTS = 30;
+import { Reach } from './reach';
+import { fateOf } from './status';
 
 /** An exec cannot choose its user. The runtime's HOME is root's, unless the image or the task set another. */
 const becoming = (user: string): string =>
@@ -45,8 +39,7 @@ export class PodBackend implements Backend {
   private fate: Error | undefined;
   /** A connection has ended or failed since the pod was last read. */
   private isInDoubt = false;
-  private quietCuts = 0;
-  private cut?: { since: number; lastAt: number; why: string };
+  private readonly reach: Reach;
 
   constructor(
     private readonly pods: Pods,
@@ -56,10 +49,11 @@ export class PodBackend implements Backend {
   ) {
     this.paths = containerPaths(workdir);
     [this.admin, this.defaultUser] = isRoot(user) ? [] : ['0', user];
+    const reach = (this.reach = new Reach(pods.cluster, followed));
     const remote = {
-      isCutOff: () => Date.now() - (this.cut?.lastAt ?? 0) < STALE_CUT_MS,
-      isNodeSilent: () => isNodeSilent(followed.pod),
-      hasMemoryLimit: hasMemoryLimit(followed.pod),
+      isCutOff: () => reach.isCutOff && !this.knownFate(),
+      isNodeSilent: () => reach.isNodeSilent && !this.knownFate(),
+      wasJustCutOff: () => reach.wasJustCutOff,
     };
     this.outside = { disks: [], remote };
   }
@@ -83,8 +77,6 @@ export class PodBackend implements Backend {
     }
     const fate = this.knownFate();
     if (fate) throw fate;
-    if (this.cut && this.cut.lastAt - this.cut.since > LONGEST_CUT_MS)
-      throw new SandboxLostError(`it was out of reach for over ${LONGEST_CUT_MS / 1000} s: ${this.cut.why}`);
   }
 
   /** A pod that is being evicted runs on for a moment, perhaps without its ENTRYPOINT's services. */
@@ -97,7 +89,8 @@ export class PodBackend implements Backend {
     const [exec, hash] = [await this.exec(), createHash('sha256')];
     // Without its ".", a folder that exists keeps its owner and mode.
     const packed = Readable.from(archive(hostDir, { entries: readdirSync(hostDir) }));
-    const hung = setTimeout(() => exec.close(new RunnerGoneError('tar hung')), HOUSEKEEPING_MS.bulk);
+    const clock = new WorkClock(() => this.reach.isNodeSilent);
+    clock.after(HOUSEKEEPING_MS.bulk, () => exec.close(new RunnerGoneError('tar hung', true)));
     exec.stdin.write(`${unpacking(path)}\n`);
     const hashed = async function* (chunks: AsyncIterable<Buffer>): AsyncGenerator<Buffer> {
       for await (const chunk of chunks) yield (hash.update(chunk), chunk);
@@ -108,7 +101,7 @@ export class PodBackend implements Backend {
       if (complaint && !said.includes('whole')) throw new RunnerGoneError(complaint.trim().slice(-500));
       if (!said.includes(hash.copy().digest('hex'))) throw new Error(`The upload to ${path} was cut short`);
     } finally {
-      clearTimeout(hung);
+      clock.stop();
       packed.destroy();
       exec.close();
     }
@@ -116,24 +109,17 @@ export class PodBackend implements Backend {
 
   /** The first stands: a pod that ran out of memory may be deleted later. */
   private knownFate(): Error | undefined {
-    return (this.fate ??= fateOf(this.followed, this.isExposed()));
+    return (this.fate ??= fateOf(this.followed, this.isExposed()) ?? this.reach.loss());
   }
 
   private async exec(): Promise<Exec> {
-    const { followed } = this;
+    const { followed, reach } = this;
     // Its name may be another pod's by now.
     const fate = this.knownFate();
     if (fate) throw fate;
-    const exec = await Exec.open(
-      this.pods.cluster,
-      followed.name,
-      () => ++this.quietCuts <= MOST_QUIET_CUTS,
-    ).catch(async (error: unknown) => {
-      const failure = error instanceof SilenceError ? await this.silenceOf(error) : error;
-      this.noteEnd(failure);
-      throw failure;
+    const exec = await Exec.open(this.pods.cluster, followed.name, reach).catch((error: unknown) => {
+      throw this.noted(reach.ofRefusal(error));
     });
-    this.cut = undefined;
     // The connection to a lost node stays open, and says nothing.
     const look = (): void => {
       if (this.knownFate()) exec.close(new CutOffError('its pod has ended'));
@@ -142,27 +128,14 @@ export class PodBackend implements Backend {
     look();
     void exec.ended.then((error) => {
       followed.off('change', look);
-      this.noteEnd(error);
+      this.noted(error);
     });
     return exec;
   }
 
-  private noteEnd(error: unknown): void {
+  private noted(error: unknown): unknown {
     this.isInDoubt = true;
-    if (!(error instanceof CutOffError)) return;
-    const since = this.cut && this.outside.remote?.isCutOff() ? this.cut.since : Date.now();
-    this.cut = { since, lastAt: Date.now(), why: error.message };
-  }
-
-  /** A container's log comes from the kubelet and the runtime alone. If they answer, it is the sandbox that hangs. */
-  private silenceOf({ message }: SilenceError): Promise<Error> {
-    const { cluster } = this.pods;
-    const asked = { name: this.followed.name, namespace: cluster.namespace, container: CONTAINER.sandbox };
-    return cluster
-      .core((api) => api.readNamespacedPodLog({ ...asked, limitBytes: 1 }))
-      .then(
-        () => new RunnerGoneError(message, true),
-        () => new CutOffError('its node does not answer'),
-      );
+    if (error instanceof CutOffError) this.reach.noteCut(error);
+    return error;
   }
 }

@@ -1,14 +1,17 @@
 /** The way to the API server, through the official client. That takes most of a second to load, so nothing else imports its values. */
 import type * as Client from '@kubernetes/client-node';
+import { existsSync } from 'node:fs';
+import { homedir } from 'node:os';
+import { delimiter, join, resolve } from 'node:path';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { z } from 'zod';
 import { InputError, messageOf } from '../../../core/errors';
+import type { KubernetesSettings } from '../../../core/pool';
+import { variable } from '../../../system/variable';
 
 const REQUEST_TIMEOUT_MS = 30_000;
 /** A managed control plane is away for less than this when it is upgraded. */
 const PATIENCE_MS = 120_000;
-/** Where the client turns when it finds no configuration. */
-const UNCONFIGURED = 'http://localhost:8080';
 
 const statusSchema = z.object({ reason: z.string().default(''), message: z.string() });
 
@@ -47,30 +50,47 @@ export class Cluster {
   private constructor(
     readonly client: typeof Client,
     readonly config: Client.KubeConfig,
+    /** The files that it was read from. None, in a pod. */
+    readonly kubeconfig: string,
     readonly server: string,
     readonly namespace: string,
     /** Aborts when the provider is closed. */
     readonly closed: AbortSignal,
   ) {}
 
-  static async load(namespace: string | undefined, closed: AbortSignal): Promise<Cluster> {
+  static async load(
+    { kubeconfig, context, namespace }: KubernetesSettings,
+    closed: AbortSignal,
+  ): Promise<Cluster> {
     const client = await import('@kubernetes/client-node');
     const config = new client.KubeConfig();
+    const home = join(homedir(), '.kube', 'config');
+    const given = kubeconfig ?? variable('KUBECONFIG') ?? (existsSync(home) ? home : '');
+    const files = given.split(delimiter).flatMap((file) => (file === '' ? [] : resolve(file)));
     try {
-      // As for kubectl, the first of several files chooses the context.
-      config.loadFromDefault(undefined, true);
+      for (const file of files) {
+        const part = new client.KubeConfig();
+        part.loadFromFile(file);
+        // As for kubectl, the first file that has a name decides what it means.
+        config.clusters.push(...part.clusters);
+        config.users.push(...part.users);
+        config.contexts.push(...part.contexts);
+        config.currentContext ||= part.currentContext;
+      }
+      if (files.length === 0 && variable('KUBERNETES_SERVICE_HOST')) config.loadFromCluster();
+      if (context !== undefined) config.setCurrentContext(context);
     } catch (error) {
       // The lines that the parser quotes may hold a key.
       const cause = messageOf(error).replace(/\n.*/s, '');
       throw new InputError(`Cannot read the kubeconfig: ${cause}. Correct it, or KUBECONFIG.`);
     }
     const server = config.getCurrentCluster()?.server;
-    if (server === undefined || server === UNCONFIGURED)
+    if (server === undefined)
       throw new InputError(
         'No Kubernetes cluster is configured. Set KUBECONFIG, choose a context with "kubectl config use-context", or run in a pod that has a service account.',
       );
     const own = config.getContextObject(config.getCurrentContext())?.namespace;
-    return new Cluster(client, config, server, namespace ?? own ?? 'default', closed);
+    return new Cluster(client, config, files.join(delimiter), server, namespace ?? own ?? 'default', closed);
   }
 
   /** One request, which fails with an ApiError. A `body` goes as it is: the client would drop the fields that it does not know. */

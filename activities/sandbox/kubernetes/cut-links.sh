@@ -1,6 +1,6 @@
 # shellcheck shell=bash
 # Takes a pod's interfaces down, with whatever the task's image has. The sandbox lacks the capability to bring them up.
-# It always succeeds: reach.sh finds out whether the network is off, by this or by a NetworkPolicy.
+# It always succeeds: probe-network.sh finds out whether the network is off, by this or by a NetworkPolicy.
 
 # A webhook may have put the pod on the node's own network.
 [[ $POD_IP != "$NODE_IP" ]] || exit 0

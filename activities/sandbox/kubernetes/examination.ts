@@ -34,6 +34,9 @@ export class Examination {
   }
 
   async close(): Promise<void> {
+    // An interrupted doctor leaves its pod.
+    const left = await this.provider.list().catch(() => []);
+    await Promise.allSettled(left.map((ref) => this.provider.destroy(ref)));
     await this.provider.prune(Infinity).catch(() => undefined);
     this.provider.close();
     rmSync(this.dir, { recursive: true, force: true });

@@ -13,7 +13,8 @@ import { CONTAINER } from './manifest';
 const STREAM = { stdin: 0, stdout: 1, stderr: 2, status: 3, close: 255 };
 /** Proxies close a silent connection, and containerd does not count a ping. */
 const KEEPALIVE_MS = 20_000;
-const HELLO_MS = 20_000;
+/** After which the node is asked, and for which the shell must stay silent once the node has answered. */
+const HELLO_MS = 10_000;
 const FRAME_BYTES = 2 ** 20;
 
 const statusSchema = z.object({
@@ -26,8 +27,14 @@ type Status = z.output<typeof statusSchema>;
 /** The runtime reached a running container, which could not start the shell. */
 const REFUSED = /OCI runtime exec failed(?!.*stopped)/s;
 
-/** The shell did not say hello. Whether the sandbox or the way to it hangs is for the caller to find out. */
-export class SilenceError extends Error {}
+export interface Witness {
+  /** Whether the kubelet and the runtime answer, which they do whatever the sandbox does. */
+  nodeAnswers(): Promise<boolean>;
+  /** The API server also reports success when it loses the node, so a shell that means to end must exit with another code. */
+  isSuccessACut(): boolean;
+  /** The sandbox has said something. */
+  heard(): void;
+}
 
 export class Exec implements Channel {
   readonly stdout = new PassThrough();
@@ -51,7 +58,7 @@ export class Exec implements Channel {
   /** Until the shell has said it. What comes before is noise from its start. */
   private hello?: { word: string; heard: Buffer; resolve: () => void };
 
-  private constructor(private readonly isSuccessACut: () => boolean) {
+  private constructor(private readonly witness: Witness) {
     this.ended = new Promise((resolve) => (this.end = resolve));
     // Whoever reads it hears of a cut. Until then, nobody needs to.
     this.stdout.on('error', () => undefined);
@@ -60,14 +67,13 @@ export class Exec implements Channel {
   /**
    * Resolves once the shell has answered, since the API server accepts a connection before it has reached the node.
    * Throws a RunnerGoneError if the sandbox refuses, and a CutOffError if it was not reached.
-   * The API server also reports success when it loses the node, so a shell that means to end must exit with another code.
    */
-  static async open(cluster: Cluster, pod: string, isSuccessACut: () => boolean): Promise<Exec> {
-    const exec = new Exec(isSuccessACut);
+  static async open(cluster: Cluster, pod: string, witness: Witness): Promise<Exec> {
+    const exec = new Exec(witness);
     const word = randomBytes(8).toString('hex');
     const greeted = new Promise<void>((resolve) => (exec.hello = { word, heard: Buffer.alloc(0), resolve }));
     const clock = new WorkClock();
-    clock.after(HELLO_MS, () => exec.close(new SilenceError('the sandbox does not answer')));
+    clock.after(HELLO_MS, () => void exec.explainSilence());
     exec.connect(cluster, pod).then(
       () => exec.stdin.write(`cd /; unset OLDPWD; printf ${word}\n`),
       (error: unknown) => exec.close(new CutOffError(messageOf(error))),
@@ -87,6 +93,17 @@ export class Exec implements Channel {
     if (error) this.stdout.destroy(error);
     else this.stdout.end();
     this.end(error);
+  }
+
+  private async explainSilence(): Promise<void> {
+    const isReached = this.socket !== undefined && (await this.witness.nodeAnswers());
+    if (isReached) await new Promise<void>((resolve) => new WorkClock().after(HELLO_MS, resolve));
+    if (!this.hello) return;
+    this.close(
+      isReached
+        ? new RunnerGoneError('the sandbox does not answer', true)
+        : new CutOffError('its node does not answer'),
+    );
   }
 
   private async connect({ client, config, namespace }: Cluster, pod: string): Promise<void> {
@@ -136,6 +153,7 @@ export class Exec implements Channel {
     if (stream === STREAM.stderr && !this.stderr.writableNeedDrain) this.stderr.write(bytes);
     if (stream === STREAM.status) this.finish(bytes);
     if (stream !== STREAM.stdout) return;
+    this.witness.heard();
     if (!this.hello) {
       if (!this.stdout.write(bytes)) this.socket?.pause();
       return;
@@ -157,7 +175,7 @@ export class Exec implements Channel {
     if (status.reason === 'NonZeroExitCode') return this.close();
     if (status.status === 'Success')
       return this.close(
-        this.isSuccessACut() ? new CutOffError('the connection to its node was cut') : undefined,
+        this.witness.isSuccessACut() ? new CutOffError('the connection to its node was cut') : undefined,
       );
     const isRefused = this.hello && REFUSED.test(status.message);
     this.close(isRefused ? new RunnerGoneError(status.message) : new CutOffError(status.message));

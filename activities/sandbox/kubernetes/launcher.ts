@@ -5,7 +5,7 @@ import pLimit from 'p-limit';
 import { TrialError } from '../../../core/errors';
 import { inTurn } from '../../../system/shared-work';
 import { pullError } from '../registry';
-import { BuildError, type SandboxSpec, type Wait } from '../sandbox';
+import { BuildError, type Wait } from '../sandbox';
 import { ApiError, backoffMs, nullIf } from './cluster';
 import { manifestOf, podName, type PodPlan } from './manifest';
 import type { Followed, Pods } from './pods';
@@ -19,6 +19,8 @@ const REMOVAL_MS = 15_000;
 
 const PULL_SECRETS = ' Nodes read logins from the imagePullSecrets of --kube-pod-template.';
 
+type Plan = Omit<PodPlan, 'hostId' | 'cutsLinks'>;
+
 export class Launcher {
   private readonly creating = pLimit(CREATES_AT_ONCE);
   private readonly lines = { urgent: pLimit(1), other: pLimit(1) };
@@ -27,13 +29,14 @@ export class Launcher {
 
   constructor(
     private readonly pods: Pods,
-    private readonly plan: Pick<PodPlan, 'hostId' | 'template' | 'urgentClass'>,
+    private readonly hostId: string,
   ) {}
 
   /** Gives the pod once it runs, or has ended. It adopts one that exists. */
-  async launch(spec: SandboxSpec, image: string, signal: AbortSignal): Promise<Followed> {
+  async launch(plan: Plan, signal: AbortSignal): Promise<Followed> {
+    const { spec, image } = plan;
     try {
-      const followed = await this.admit(spec, image, signal);
+      const followed = await this.admit(plan, signal);
       await followed.until(() => {
         if (fateOf(followed, false) ?? isRunning(followed.pod)) return true;
         const wait = waitOf(followed.pod, image);
@@ -65,23 +68,25 @@ export class Launcher {
     await this.pods.refresh(followed);
   }
 
-  private async admit(spec: SandboxSpec, image: string, signal: AbortSignal): Promise<Followed> {
-    const { pods, plan } = this;
+  private async admit(plan: Plan, signal: AbortSignal): Promise<Followed> {
+    const [{ pods, hostId }, { spec }] = [this, plan];
+    const name = podName(hostId, spec);
     const { cluster } = pods;
     for (let tries = 0; ; tries++) {
       const { cutsLinks } = this;
       const asked = { namespace: cluster.namespace, body: {}, fieldValidation: 'Strict' };
       // Not abortable: the server would finish it unseen, perhaps after cleanup had looked.
       const create = (): Promise<V1Pod> =>
-        cluster.core(
-          (api) => api.createNamespacedPod(asked),
-          manifestOf({ ...plan, spec, image, cutsLinks }),
-        );
+        cluster.core((api) => api.createNamespacedPod(asked), manifestOf({ ...plan, hostId, cutsLinks }));
       try {
         return pods.follow(await inTurn(this.creating, signal, create));
       } catch (error) {
         if (!(error instanceof ApiError)) throw error;
-        const found = error.reason === 'AlreadyExists' && (await pods.find(podName(plan.hostId, spec)));
+        // A quota is checked first, and may be full of this very pod.
+        const found =
+          error.reason === 'AlreadyExists'
+            ? await pods.find(name)
+            : pods.all.find((pod) => pod.name === name);
         if (found) return found;
         if (error.message.includes('exceeded quota')) {
           spec.onWait?.({ why: error.message.replace(/^.*is forbidden: /, ''), isForRoom: true });

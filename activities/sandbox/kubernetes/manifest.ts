@@ -47,7 +47,7 @@ const SURVEY = 'printf "%s:%s %s" "$EUID" "${GROUPS[0]}" "$PWD" >/dev/terminatio
 
 const cores = (quantity: string): number => parseFloat(quantity) / (quantity.endsWith('m') ? 1000 : 1);
 
-/** The task's limits go over the template's. Memory is never overcommitted, or a kill could be a neighbour's doing. */
+/** The task's limits go over the template's. Memory is never overcommitted, since it cannot be taken back. */
 function resourcesOf(
   { cpus, memoryMb, storageMb, gpus }: Environment,
   { requests, limits, ...rest }: Template['container']['resources'],
@@ -127,7 +127,14 @@ function containersOf({ spec, image, template, cutsLinks }: PodPlan): { own: obj
     // `chroot` is how a runner becomes another user.
     securityContext: asRootWith('SYS_CHROOT'),
   };
-  return { own: [sandbox], init: [survey, ...(!environment.network && cutsLinks ? [cutter] : [])] };
+  // Such a sandbox could bring its interfaces up again, so only a NetworkPolicy can hold it.
+  const isMighty =
+    securityContext.privileged === true ||
+    securityContext.capabilities.add.some((name) => /(NET|SYS)_ADMIN$|^ALL$/i.test(name));
+  return {
+    own: [sandbox],
+    init: [survey, ...(!environment.network && cutsLinks && !isMighty ? [cutter] : [])],
+  };
 }
 
 export function manifestOf(plan: PodPlan): object {

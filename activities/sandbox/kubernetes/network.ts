@@ -13,7 +13,7 @@ const SETTLING_MS = 5000;
 export async function reachedFrom(sandbox: Sandbox, signal: AbortSignal): Promise<string[]> {
   const { output } = await sandbox.run({
     id: randomUUID(),
-    script: bundledScript('sandbox/kubernetes/reach.sh'),
+    script: bundledScript('sandbox/kubernetes/probe-network.sh'),
     env: { BASH_ENV: '' },
     cwd: '/',
     user: sandbox.admin,
@@ -31,7 +31,7 @@ export async function assertCutOff(sandbox: Sandbox, signal: AbortSignal): Promi
       throw new TrialError(
         'task',
         `This cluster cannot turn a sandbox's network off: its pod still reaches ${reached.join(' and ')}. ` +
-          'Either let an init container have NET_ADMIN, in an image with ip, perl or python3, or have the network plug-in ' +
+          'Either let an init container, and not the sandbox, have NET_ADMIN, in an image with ip, perl or python3, or have the network plug-in ' +
           'enforce a NetworkPolicy that denies everything to pods with the label trialflow.network=none.',
       );
   }

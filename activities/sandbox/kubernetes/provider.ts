@@ -1,15 +1,16 @@
 import { setMaxListeners } from 'node:events';
-import { existsSync, mkdirSync, rmSync } from 'node:fs';
+import { existsSync } from 'node:fs';
 import { join } from 'node:path';
-import { z } from 'zod';
+import { digestOf } from '../../../core/digest';
 import { InputError, TrialError } from '../../../core/errors';
-import { readJson, readText, writeOnce } from '../../../system/files';
+import type { KubernetesSettings } from '../../../core/pool';
+import { readText } from '../../../system/files';
 import { untilAborted } from '../../../system/shared-work';
 import type { Feature } from '../../task/features';
 import { Connections } from '../connections';
 import { isRoot } from '../container';
 import { LABEL } from '../docker/labels';
-import { folderOf, listFolders } from '../folders';
+import { folderOf } from '../folders';
 import { named, type Gaps } from '../gaps';
 import { Entrypoints } from '../housekeeping/entrypoint';
 import { parseDockerfile } from '../rootfs/dockerfile';
@@ -31,18 +32,10 @@ import { Launcher } from './launcher';
 import { hostSelector, KEEPER_ARGV, podName } from './manifest';
 import { assertCutOff } from './network';
 import { Pods, type Followed } from './pods';
+import { Records } from './records';
 import { assertRights } from './rights';
 import { fateOf, surveyOf } from './status';
 import { readTemplate, type Template } from './template';
-
-export interface KubernetesSettings {
-  namespace?: string | undefined;
-  /** Where built images go. */
-  registry?: string | undefined;
-  templateFile?: string | undefined;
-  urgentClass?: string | undefined;
-  buildkit?: string | undefined;
-}
 
 export interface KubernetesOptions {
   hostId: string;
@@ -52,9 +45,7 @@ export interface KubernetesOptions {
 
 /** Pods for one sandbox, while each is lost before anything was put in it: preempted, or turned away by its node. */
 const LAUNCHES = 5;
-
-/** Written once the sandbox has been handed out. `is_exposed` is found before the policy can change the answer. */
-const recordSchema = z.object({ version: z.literal(1), uid: z.string(), is_exposed: z.boolean() });
+const OLDEST_MINOR = 30;
 
 function startsAsUser(dockerfile: string): boolean {
   const last = (wanted: string): string | undefined =>
@@ -65,31 +56,41 @@ function startsAsUser(dockerfile: string): boolean {
 interface Live {
   pods: Pods;
   launcher: Launcher;
+  records: Records;
   builds: Builds | undefined;
 }
 
-/** A pod for each sandbox. Each also has a folder on the host, made before the pod and removed after it, so listing asks nobody. */
+function backendOf({ pods, records }: Live, followed: Followed, ref: SandboxRef): PodBackend {
+  const survey = surveyOf(followed.pod);
+  if (survey) return new PodBackend(pods, followed, survey, () => records.of(ref)?.is_exposed ?? false);
+  throw fateOf(followed, false) ?? new SandboxLostError(`pod ${followed.name} has not started`);
+}
+
+/** A pod for each sandbox. */
 export class KubernetesProvider implements SandboxProvider {
   readonly features: readonly Feature[] = ['own-root', 'gpus'];
   readonly settings: KubernetesSettings;
-  private readonly template: Template;
-  private readonly root: string;
   private readonly connections = new Connections();
   private readonly entrypoints = new Entrypoints();
   private readonly closing = new AbortController();
   private loaded?: Promise<Cluster>;
   private started?: Promise<Live>;
   private description?: string;
+  private read?: Template;
 
   constructor(private readonly options: KubernetesOptions) {
     this.settings = options.kubernetes ?? {};
-    this.template = readTemplate(this.settings.templateFile);
-    this.root = join(options.dataDir, 'pods');
     setMaxListeners(0, this.closing.signal);
   }
 
   cluster(): Promise<Cluster> {
-    return (this.loaded ??= Cluster.load(this.settings.namespace, this.closing.signal));
+    return (this.loaded ??= Cluster.load(this.settings, this.closing.signal));
+  }
+
+  /** The settings, with nothing left to the environment. */
+  async settled(): Promise<KubernetesSettings> {
+    const { kubeconfig, config, namespace } = await this.cluster();
+    return { ...this.settings, kubeconfig, context: config.getCurrentContext(), namespace };
   }
 
   get builder(): Builder {
@@ -99,6 +100,7 @@ export class KubernetesProvider implements SandboxProvider {
 
   /** A worker asks every few seconds. After the first time, its watch knows. */
   async check(): Promise<string> {
+    this.template();
     const cluster = await this.cluster();
     const unreachable = (why: string): InputError =>
       new InputError(
@@ -107,6 +109,8 @@ export class KubernetesProvider implements SandboxProvider {
     try {
       if (this.description === undefined) {
         const { gitVersion } = await cluster.call(cluster.client.VersionApi, (api) => api.getCode());
+        if (Number(/^v?1\.(\d+)/.exec(gitVersion)?.[1]) < OLDEST_MINOR)
+          throw unreachable(`it is ${gitVersion}, and closing a command's input needs 1.${OLDEST_MINOR}`);
         await assertRights(cluster, this.settings.registry !== undefined);
         this.description = `Kubernetes ${gitVersion.replace(/^v/, '')} at ${cluster.server}, namespace ${cluster.namespace}`;
       }
@@ -137,14 +141,14 @@ export class KubernetesProvider implements SandboxProvider {
   }
 
   async create(spec: SandboxSpec, signal: AbortSignal): Promise<RunnerSandbox> {
-    if (this.recordOf(spec)) return this.open(spec);
     const live = await untilAborted(this.live(), signal);
-    mkdirSync(folderOf(this.root, spec), { recursive: true, mode: 0o700 });
+    if (live.records.of(spec)) return this.open(spec);
+    live.records.begin(spec);
     for (let launches = 1; ; launches++) {
       try {
         return await this.start(live, spec, signal);
       } catch (error) {
-        const isWanted = existsSync(folderOf(this.root, spec)) && Date.now() < spec.expiresAt - 5000;
+        const isWanted = live.records.has(spec) && Date.now() < spec.expiresAt - 5000;
         if (!(error instanceof SandboxLostError) || !isWanted || launches === LAUNCHES) throw error;
         await this.removePod(spec);
       }
@@ -154,28 +158,27 @@ export class KubernetesProvider implements SandboxProvider {
   open(ref: SandboxRef): Promise<RunnerSandbox> {
     const name = podName(this.options.hostId, ref);
     return this.connections.open(name, async () => {
-      const { pods } = await this.live();
-      const followed = await pods.find(name);
-      if (!followed || followed.uid !== (this.recordOf(ref)?.uid ?? followed.uid))
+      const live = await this.live();
+      const followed = await live.pods.find(name);
+      if (!followed || followed.uid !== (live.records.of(ref)?.uid ?? followed.uid))
         throw new SandboxLostError(`pod ${name} no longer exists`);
-      return this.backendOf(pods, followed, ref);
+      return backendOf(live, followed, ref);
     });
   }
 
   async list(trialId?: string): Promise<SandboxRef[]> {
-    const watched = (await this.live()).pods.all.map(({ pod }) => ({
+    const { pods, records } = await this.live();
+    const watched = pods.all.map(({ pod }) => ({
       trialId: pod.metadata?.annotations?.[LABEL.trial] ?? '',
       role: pod.metadata?.annotations?.[LABEL.role] ?? '',
     }));
-    const refs = [...watched, ...listFolders(this.root)].filter(
-      (ref) => ref.trialId === (trialId ?? ref.trialId),
-    );
+    const refs = [...watched, ...records.list()].filter((ref) => ref.trialId === (trialId ?? ref.trialId));
     return [...new Map(refs.map((ref) => [folderOf('', ref), ref])).values()];
   }
 
   async destroy(ref: SandboxRef): Promise<void> {
     await this.removePod(ref);
-    rmSync(folderOf(this.root, ref), { recursive: true, force: true });
+    (await this.live()).records.remove(ref);
   }
 
   storagePath(): Promise<undefined> {
@@ -192,6 +195,11 @@ export class KubernetesProvider implements SandboxProvider {
     this.closing.abort(new Error('the connection was closed'));
   }
 
+  /** Cleaning up after an earlier worker must not need its file. */
+  private template(): Template {
+    return (this.read ??= readTemplate(this.settings.template_file));
+  }
+
   private get imageLedger(): string {
     return join(this.options.dataDir, 'images');
   }
@@ -199,16 +207,19 @@ export class KubernetesProvider implements SandboxProvider {
   /** The watch starts with the first sandbox that is asked about, so a check leaves nothing running. */
   private live(): Promise<Live> {
     const { hostId } = this.options;
-    const { registry, urgentClass } = this.settings;
+    const { registry } = this.settings;
     return (this.started ??= this.cluster()
       .then(async (cluster) => {
         const pods = await Pods.watch(cluster, hostSelector(hostId));
+        const place = digestOf([cluster.config.getCurrentContext(), cluster.namespace]).slice(0, 16);
+        const records = new Records(join(this.options.dataDir, 'pods', place));
         const builds =
           registry === undefined ? undefined : new Builds(cluster, hostId, registry, this.builder);
         return {
           pods,
           builds,
-          launcher: new Launcher(pods, { hostId, template: this.template, urgentClass }),
+          launcher: new Launcher(pods, hostId),
+          records,
         };
       })
       .catch((error: unknown) => {
@@ -219,12 +230,12 @@ export class KubernetesProvider implements SandboxProvider {
 
   private async start(live: Live, spec: SandboxSpec, signal: AbortSignal): Promise<RunnerSandbox> {
     const followed = await this.launch(live, spec, signal);
-    const backend = (): Promise<PodBackend> => Promise.resolve(this.backendOf(live.pods, followed, spec));
+    const backend = (): Promise<PodBackend> => Promise.resolve(backendOf(live, followed, spec));
     let sandbox: RunnerSandbox | undefined;
     try {
       const opened = (sandbox = await this.connections.open(followed.name, backend));
       const is_exposed = await untilAborted(this.furnish(opened, spec, signal), signal);
-      writeOnce(this.recordFile(spec), JSON.stringify({ version: 1, uid: followed.uid, is_exposed }));
+      live.records.keep(spec, { uid: followed.uid, is_exposed });
       return opened;
     } catch (error) {
       if (!(error instanceof SandboxBrokenError)) throw error;
@@ -243,12 +254,13 @@ export class KubernetesProvider implements SandboxProvider {
     signal: AbortSignal,
   ): Promise<Followed> {
     const { image, dir } = spec.task.environment;
-    if (image !== undefined) return launcher.launch(spec, image, signal);
+    const plan = { spec, template: this.template(), urgentClass: this.settings.verifier_priority };
+    if (image !== undefined) return launcher.launch({ ...plan, image }, signal);
     if (!builds) throw new TrialError('task', 'Building environment/Dockerfile needs --image-registry.');
     for (let isRebuilt = false; ; isRebuilt = true) {
       const built = await builds.ensure(dir, signal);
       try {
-        return await launcher.launch(spec, built.image, signal);
+        return await launcher.launch({ ...plan, image: built.image }, signal);
       } catch (error) {
         if (!(error instanceof BuildError)) throw error;
         if (isRebuilt || error.kind !== 'task')
@@ -272,23 +284,9 @@ export class KubernetesProvider implements SandboxProvider {
     return !first?.toString().startsWith(KEEPER_ARGV.join('\0'));
   }
 
-  private backendOf(pods: Pods, followed: Followed, ref: SandboxRef): PodBackend {
-    const survey = surveyOf(followed.pod);
-    if (survey) return new PodBackend(pods, followed, survey, () => this.recordOf(ref)?.is_exposed ?? false);
-    throw fateOf(followed, false) ?? new SandboxLostError(`pod ${followed.name} has not started`);
-  }
-
   private async removePod(ref: SandboxRef): Promise<void> {
     const name = podName(this.options.hostId, ref);
     this.connections.close(name);
     await (await this.live()).launcher.remove(name);
-  }
-
-  private recordFile(ref: SandboxRef): string {
-    return join(folderOf(this.root, ref), 'pod.json');
-  }
-
-  private recordOf(ref: SandboxRef): z.output<typeof recordSchema> | null {
-    return readJson(this.recordFile(ref), recordSchema);
   }
 }

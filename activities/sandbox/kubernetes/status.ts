@@ -21,7 +21,7 @@ const conditionOf = (pod: V1Pod, wanted: string): V1PodCondition | undefined =>
 
 export const isRunning = (pod: V1Pod): boolean => !!stateOf(pod, CONTAINER.sandbox)?.running;
 
-export const hasMemoryLimit = ({ spec }: V1Pod): boolean =>
+const hasMemoryLimit = ({ spec }: V1Pod): boolean =>
   spec?.containers.find(({ name }) => name === CONTAINER.sandbox)?.resources?.limits?.memory !== undefined;
 
 /** When a node stops reporting, the control plane marks its pods as not ready, and leaves their containers as they were. */
@@ -78,10 +78,15 @@ export function fateOf(
   const loss = lossOf(pod, isGone);
   if (loss || !hasEnded(pod)) return loss;
 
-  const failed = statusesOf(pod).find(
-    ({ name, state }) => name === CONTAINER.sandbox || state?.terminated?.exitCode,
-  );
-  const end = failed?.state?.terminated;
+  // A sidecar of the template's is killed after the sandbox, and says nothing about it.
+  const end = [CONTAINER.sandbox, CONTAINER.survey]
+    .map((name) => stateOf(pod, name)?.terminated)
+    .find((ended, at) => ended && (at === 0 || ended.exitCode !== 0));
+  const other = statusesOf(pod).find(({ state }) => state?.terminated?.exitCode);
+  if (!end && other)
+    return new SandboxLostError(
+      `its container "${other.name}" exited with ${other.state?.terminated?.exitCode ?? ''}`,
+    );
   if (end?.reason === 'OOMKilled')
     return hasMemoryLimit(pod) ? outOfMemory() : new SandboxLostError('its node ran out of memory');
   if (end?.reason === 'StartError')

@@ -5,7 +5,7 @@ import { onCluster, podOf } from '../../../support/kubernetes';
 import { eventually } from '../../../support/processes';
 import { needsSandbox } from '../../../support/skip';
 import { imageToml, outputOf, useHost } from '../harness';
-import { NEVER, newNamespace, withSandbox } from './support';
+import { NEVER, newNamespace, templateFile, withSandbox } from './support';
 
 const OFFLINE = 'network_mode = "no-network"';
 
@@ -45,6 +45,12 @@ needsSandbox('kubernetes').describe('a sandbox without a network', () => {
       kind: 'task',
       message: expect.stringMatching(/cannot turn a sandbox's network off.*still reaches the API server/),
     });
+  });
+
+  test.concurrent('is refused where the template lets it bring its interface up again', async () => {
+    const containers = [{ name: 'sandbox', securityContext: { capabilities: { add: ['NET_ADMIN'] } } }];
+    const settings = { template_file: templateFile({ spec: { containers } }) };
+    await expect(withSandbox(host, settings, offline(), () => 'it started')).rejects.toThrow('still reaches');
   });
 
   test.concurrent("runs without the capability where the node drops its pod's packets", async () => {

@@ -9,7 +9,7 @@ import { NEVER, templateFile } from './support';
 
 needsSandbox('kubernetes').describe('a command', () => {
   const host = useHost('kubernetes');
-  const onNode = (n) => host.newProvider({ templateFile: templateFile({ spec: { nodeName: `node${n}` } }) });
+  const onNode = (n) => host.newProvider({ template_file: templateFile({ spec: { nodeName: `node${n}` } }) });
   const COUNTED = `echo x >>count; ${awaitFile('go')}; cat count`;
 
   test('runs once through any number of cut connections and a restart of the API server', async () => {

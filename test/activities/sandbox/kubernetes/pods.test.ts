@@ -4,8 +4,9 @@ import { podName } from '../../../../activities/sandbox/kubernetes/manifest';
 import { createProvider } from '../../../../activities/sandbox/providers';
 import { SandboxBrokenError, SandboxLostError } from '../../../../activities/sandbox/sandbox';
 import { BASE_IMAGE } from '../../../support/base-image';
-import { apply, kubectl, podOf } from '../../../support/kubernetes';
+import { apply, kubectl, onCluster, podOf } from '../../../support/kubernetes';
 import { needsSandbox } from '../../../support/skip';
+import { tempDir, writeFiles } from '../../../support/tasks';
 import { imageToml, outputOf, run, unique, until, useHost } from '../harness';
 import { asking, NEVER, newNamespace, offer, templateFile, withSandbox } from './support';
 
@@ -39,7 +40,7 @@ needsSandbox('kubernetes').describe('a pod', () => {
       { 'task.toml': imageToml('cpus = 0.5\nmemory_mb = 200\nstorage_mb = 100\ngpus = 2') },
       { trialId: `_A.${'long'.repeat(30)}`, env: { TRICKY: '$(SITE) $$ "x"\n' } },
     );
-    await withSandbox(host, { templateFile: templateFile(template) }, spec, async (sandbox) => {
+    await withSandbox(host, { template_file: templateFile(template) }, spec, async (sandbox) => {
       const pod = await podOf(host.hostId, spec);
       expect(pod).toMatchObject({
         metadata: { labels: { team: '7' } },
@@ -55,7 +56,9 @@ needsSandbox('kubernetes').describe('a pod', () => {
   });
 
   test.concurrent("is refused in the API server's words for a field that it does not know", async () => {
-    const provider = host.newProvider({ templateFile: templateFile({ spec: { nodeSelektor: { a: 'b' } } }) });
+    const provider = host.newProvider({
+      template_file: templateFile({ spec: { nodeSelektor: { a: 'b' } } }),
+    });
     await expect(provider.create(host.spec(), NEVER)).rejects.toMatchObject({
       kind: 'sandbox',
       message: expect.stringContaining('unknown field "spec.nodeSelektor"'),
@@ -95,17 +98,23 @@ needsSandbox('kubernetes').describe('a pod', () => {
     },
   );
 
-  test.concurrent('whose first process is killed at its own memory limit is broken', async () => {
-    const hog = '"$0" & until [ -e /go ]; do sleep 0.1; done; exec tail /dev/zero';
-    const sandbox = await host.create(
-      built(`ENTRYPOINT ${JSON.stringify(['sh', '-c', hog])}`, 'environment.memory_mb = 64'),
-    );
-    const script = 'echo 1000 >/proc/1/oom_score_adj; touch /go; sleep 600';
-    expect(await failureOf(run(sandbox, script))).toMatchObject({ ownLimit: 'memory', usable: false });
-  });
+  test.concurrent(
+    'whose first process is killed at its own memory limit is broken, whatever its sidecar does',
+    async () => {
+      const hog = '"$0" & until [ -e /go ]; do sleep 0.1; done; exec tail /dev/zero';
+      const sidecar = { name: 'side', image: BASE_IMAGE, command: ['sleep', '600'], restartPolicy: 'Always' };
+      const provider = host.newProvider({
+        template_file: templateFile({ spec: { initContainers: [sidecar] } }),
+      });
+      const spec = built(`ENTRYPOINT ${JSON.stringify(['sh', '-c', hog])}`, 'environment.memory_mb = 64');
+      const sandbox = await provider.create(spec, NEVER);
+      const script = 'echo 1000 >/proc/1/oom_score_adj; touch /go; sleep 600';
+      expect(await failureOf(run(sandbox, script))).toMatchObject({ ownLimit: 'memory', usable: false });
+    },
+  );
 
   test.concurrent('that is evicted at its own storage limit is broken, and not lost', async () => {
-    const settings = { templateFile: templateFile(asking({ 'ephemeral-storage': '20Mi' })) };
+    const settings = { template_file: templateFile(asking({ 'ephemeral-storage': '20Mi' })) };
     await withSandbox(host, settings, host.spec(), async (sandbox) => {
       const error = await failureOf(
         run(sandbox, 'head -c 50000000 /dev/zero >big; sleep 600', { timeoutMs: 600_000 }),
@@ -127,7 +136,7 @@ needsSandbox('kubernetes').describe('a pod', () => {
       const template = asking({ [resource]: 1 });
       const waits = [];
       const spec = host.spec({}, { onWait: (wait) => waits.push(wait) });
-      const created = host.newProvider({ templateFile: templateFile(template) }).create(spec, NEVER);
+      const created = host.newProvider({ template_file: templateFile(template) }).create(spec, NEVER);
       await until(() => waits.some(Boolean));
       expect(waits.find(Boolean)).toEqual({
         why: expect.stringContaining(`Insufficient ${resource}`),
@@ -138,8 +147,8 @@ needsSandbox('kubernetes').describe('a pod', () => {
       expect(waits.at(-1)).toBeUndefined();
 
       const urgent = host.newProvider({
-        templateFile: templateFile(template),
-        urgentClass: priorityClassName,
+        template_file: templateFile(template),
+        verifier_priority: priorityClassName,
       });
       await urgent.create(host.spec({}, { isUrgent: true }), NEVER);
       expect(await running).toEqual(expect.any(SandboxLostError));
@@ -151,7 +160,7 @@ needsSandbox('kubernetes').describe('a pod', () => {
     const resource = `test.invalid/${unique()}`;
     const spec = host.spec();
     const created = host
-      .newProvider({ templateFile: templateFile(asking({ [resource]: 1 })) })
+      .newProvider({ template_file: templateFile(asking({ [resource]: 1 })) })
       .create(spec, NEVER);
     await until(() => podOf(host.hostId, spec));
     await kubectl('delete', 'pod', podName(host.hostId, spec), '--wait=false');
@@ -170,7 +179,8 @@ needsSandbox('kubernetes').describe('a pod', () => {
     const [first, waits, cancel] = [host.spec(), [], new AbortController()];
     const [second, third] = [2, 3].map((n) => host.spec({}, { onWait: (wait) => (waits[n] ??= wait) }));
     const provider = host.newProvider({ namespace });
-    await provider.create(first, NEVER);
+    // The second finds the quota full of the very pod that it wants.
+    await Promise.all([provider, host.newProvider({ namespace })].map((each) => each.create(first, NEVER)));
     const [created, cancelled] = [
       provider.create(second, NEVER),
       failureOf(provider.create(third, cancel.signal)),
@@ -183,6 +193,27 @@ needsSandbox('kubernetes').describe('a pod', () => {
     expect(await outputOf(await created, 'echo up')).toBe('up\n');
     await provider.destroy(second);
     expect(await kubectl('get', 'pods', '-n', namespace, '-o=name')).toBe('');
+  });
+
+  test.concurrent('takes an upload after a command has removed its working directory', async () => {
+    const sandbox = await host.create();
+    await run(sandbox, 'rm -rf /app');
+    await sandbox.upload(writeFiles(tempDir(), { file: 'there' }), '/tmp');
+    expect(await outputOf(sandbox, 'cat /tmp/file')).toBe('there');
+  });
+
+  test.concurrent("in which a neighbour's limit kills a command is not to blame", async () => {
+    const spec = host.spec({ 'task.toml': imageToml('memory_mb = 1000') });
+    const sandbox = await host.create(spec);
+    // A node's own limit, in small: that of the group above the container's.
+    const {
+      metadata,
+      spec: { nodeName },
+    } = await podOf(host.hostId, spec);
+    const squeeze = `cd /sys/fs/cgroup/memory/kubepods/*/pod${metadata.uid} && echo 100000000 >memory.limit_in_bytes`;
+    await onCluster('node', nodeName.at(-1), 'bash', '-c', squeeze);
+    await expect(run(sandbox, 'tail /dev/zero')).rejects.toThrow('ran short of disk or memory');
+    expect(sandbox.hostTroubles()).toEqual([expect.stringContaining('the host ran out of memory')]);
   });
 
   test.concurrent("whose host has forgotten it is still listed, and no stranger's is", async () => {

@@ -146,6 +146,35 @@ needsSandbox('kubernetes').describe('on a cluster', () => {
     expect(JSON.parse((await batch.exited).stdout)).toMatchObject({ error: null, reward: 1 });
   });
 
+  test.concurrent(
+    'a killed batch is finished in its own namespace, where a canary without room is no 0',
+    async () => {
+      const [namespace, host] = [await newNamespace(), deployment.addHost()];
+      apply({
+        apiVersion: 'v1',
+        kind: 'ResourceQuota',
+        metadata: { name: 'one', namespace },
+        spec: { hard: { pods: 1 } },
+      });
+      const pods = () => kubectl('get', 'pods', '-n', namespace, '-o=name');
+      const name = task('', { 'tests/test.sh': 'echo the mirror is down' });
+      const args = ['run', name, '--agent', 'oracle', '--host-grace', '20', '--kube-namespace', namespace];
+      const batch = deployment.cli(args, { host });
+      await eventually('its pod', () => sleep(300).then(pods));
+      await batch.stop('SIGKILL');
+      const next = deployment.cli(['worker'], {
+        host,
+        flags: ['--sandbox', 'local', '--task-queue', unique()],
+      });
+      const { trial: id } = await next.logged('trial finished');
+      expect(await deployment.result(id)).toMatchObject({
+        reward: null,
+        error: { kind: 'verifier', message: expect.stringMatching(/no room.*exceeded quota/) },
+      });
+      expect(await pods()).toBe('');
+    },
+  );
+
   const doctor = (...flags) =>
     deployment.cli(['doctor'], { flags, env: { TRIALFLOW_PROBE_IMAGE: BASE_IMAGE } }).exited;
 
