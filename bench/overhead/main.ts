@@ -2,6 +2,7 @@
 import { Command } from 'commander';
 import { machine, runProgram, table } from '../support/program';
 import { growth, start } from './alone';
+import { kubernetes } from './kubernetes';
 import { listing } from './listing';
 import { figure, type Measure, type Row } from './measure';
 import { added, command as ownLoop, throughput, trials, turn } from './peers';
@@ -20,18 +21,21 @@ const MEASURES: Record<string, Measure> = {
   scale,
   memory,
   listing,
+  kubernetes,
 };
+/** The other needs .ci/with-cluster. */
+const ON_DOCKER = Object.keys(MEASURES).filter((name) => name !== 'kubernetes');
 
 const command = new Command('npx tsx bench/overhead/main.ts')
   .description('Exits with 1 if a target is missed, and with 2 if the run could not be made.')
-  .argument('[measure...]', `of ${Object.keys(MEASURES).join(', ')} (default: all)`)
+  .argument('[measure...]', `of ${Object.keys(MEASURES).join(', ')} (default: all but the last)`)
   .option('--mini-python <path>', 'a Python that has mini-swe-agent', 'python3')
   .option('--harbor <path>', "Harbor's command", 'harbor')
   .exitOverride(({ exitCode }) => process.exit(exitCode === 0 ? 0 : 2))
   .parse();
 
 runProgram(async (signal) => {
-  const measures = (command.args.length > 0 ? command.args : Object.keys(MEASURES)).map((name) => {
+  const measures = (command.args.length > 0 ? command.args : ON_DOCKER).map((name) => {
     const measure = MEASURES[name];
     if (!measure) throw new Error(`There is no measure "${name}". See --help.`);
     return measure;

@@ -12,9 +12,9 @@ import { exec, Rig, timed, type Played } from './rig';
 const FILES = 1700;
 
 /** We and the peer take turns, so that a slow spell of the machine hits both. */
-const ROUNDS = 3;
+export const ROUNDS = 3;
 
-const turnsMs = ({ calls: [times = []] }: Played): number[] =>
+export const turnsMs = ({ calls: [times = []] }: Played): number[] =>
   times.slice(1).map((at, turn) => at - (times[turn] ?? 0));
 
 async function turnMs(

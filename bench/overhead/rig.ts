@@ -16,6 +16,7 @@ export const exec = promisify(execFile);
 export interface RigOptions {
   slots: number;
   workerFlags?: string[];
+  workerEnv?: Record<string, string>;
   signal: AbortSignal;
 }
 
@@ -35,13 +36,10 @@ export class Rig {
   private constructor(readonly signal: AbortSignal) {}
 
   /** Gives `use` a deployment of its own, so that no measure inherits another's state. */
-  static async with<T>(
-    { slots, workerFlags, signal }: RigOptions,
-    use: (rig: Rig) => Promise<T>,
-  ): Promise<T> {
+  static async with<T>({ signal, ...options }: RigOptions, use: (rig: Rig) => Promise<T>): Promise<T> {
     const rig = new Rig(signal);
     await rig.policy.start();
-    rig.deployment = new Deployment({ slots, workerFlags, policyUrl: rig.policy.url });
+    rig.deployment = new Deployment({ ...options, policyUrl: rig.policy.url });
     rig.api = new Api(rig.deployment, signal);
     try {
       await rig.deployment.start();
@@ -53,16 +51,23 @@ export class Rig {
     }
   }
 
-  /** Builds an image, and writes a task of the same name. Its solution scores 1. */
-  async addTask(files: number): Promise<string> {
-    const name = `trialflow-bench-${randomUUID()}`;
-    const dir = writeFiles(join(this.deployment.tasksDir, name), {
-      'task.toml': `version = "1.0"\n[environment]\ndocker_image = "${name}"\n`,
+  /** Writes a task for an image that exists, and returns its name. Its solution scores 1. */
+  writeTask(image: string, name: string, environment = ''): string {
+    writeFiles(join(this.deployment.tasksDir, name), {
+      'task.toml': `version = "1.0"\n[environment]\ndocker_image = "${image}"\n${environment}`,
       'instruction.md': 'Work.\n',
-      'environment/Dockerfile': dockerfile(files),
       'solution/solve.sh': '#!/bin/bash\ntouch /tmp/solved\n',
       'tests/test.sh':
         '#!/bin/bash\nls /tmp | grep -c solved >${TRIALFLOW_LOGS_DIR:-/logs}/verifier/reward.txt\n',
+    });
+    return name;
+  }
+
+  /** Builds an image, and writes a task of the same name. */
+  async addTask(files: number): Promise<string> {
+    const name = `trialflow-bench-${randomUUID()}`;
+    const dir = writeFiles(join(this.deployment.tasksDir, this.writeTask(name, name)), {
+      'environment/Dockerfile': dockerfile(files),
     });
     await exec('docker', ['build', '--quiet', '--tag', name, join(dir, 'environment')], {
       signal: this.signal,
