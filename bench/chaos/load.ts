@@ -2,7 +2,7 @@ import { messageOf } from '../../core/errors';
 import type { TrialResult } from '../../core/result';
 import type { Message } from '../../core/trajectory';
 import type { Api } from '../support/api';
-import { roll, type Kind } from './plan';
+import { roll, type Kind, type On } from './plan';
 import type { Site } from './site';
 import { requestFor, type Variant } from './task';
 
@@ -11,6 +11,12 @@ export const MIXES = {
   bash: ['plain', 'plain', 'plain', 'plain', 'fresh', 'credit'],
   program: ['program', 'program', 'program-credit'],
 } satisfies Record<string, Variant[]>;
+
+/** On Kubernetes a program is uploaded to each of its pods, so more of them would fill the slots with uploads. */
+export const BOTH: Record<On, Variant[]> = {
+  docker: [...MIXES.bash, ...MIXES.program],
+  kubernetes: [...MIXES.bash, ...MIXES.bash, ...MIXES.bash, ...MIXES.program],
+};
 
 /** What a trainer saw of one trial, and what the harness did to it. */
 export interface Observed {

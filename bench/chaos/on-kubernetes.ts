@@ -104,6 +104,8 @@ export class OnKubernetes implements Site {
         return this.withApi(async () => {
           injector.note(fault);
           await cluster.control('restart-api', (10 * fault.roll ** 2).toFixed(1));
+          // Otherwise no pod would start or end for most of the run.
+          await cluster.control('wake');
         });
       case 'connections-drop':
         while (Number(await this.withApi(() => cluster.control('drop-connections'))) === 0)

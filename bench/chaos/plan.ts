@@ -21,18 +21,18 @@ export const SHARES = {
     'policy-hang': 3,
   },
   kubernetes: {
-    'worker-delete': 4,
-    'worker-force-delete': 4,
-    'gateway-delete': 9,
+    'worker-delete': 5,
+    'worker-force-delete': 5,
+    'gateway-delete': 17,
     'api-restart': 6,
-    'connections-drop': 44,
+    'connections-drop': 33,
     'trial-evict': 7,
     'node-kill': 3,
     'helm-upgrade': 2,
     'trial-cancel': 2,
-    'trial-terminate': 2,
-    'policy-500': 6,
-    'policy-slow': 11,
+    'trial-terminate': 1,
+    'policy-500': 7,
+    'policy-slow': 12,
   },
 };
 
@@ -63,7 +63,8 @@ const MAX_REST_MS: Record<string, number> = {
   server: 8000,
   gateway: 3000,
   api: 20_000,
-  connections: 3000,
+  // A program's upload takes seconds, and starts again after each drop.
+  connections: 12_000,
   node: 40_000,
   helm: 20_000,
 };

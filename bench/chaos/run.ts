@@ -6,7 +6,7 @@ import { Api } from '../support/api';
 import { within } from '../support/program';
 import { checkTrial, type Finding } from './check';
 import { Injector } from './inject';
-import { Load, MIXES, type Observed } from './load';
+import { BOTH, Load, MIXES, type Observed } from './load';
 import { OnDocker } from './on-docker';
 import { planFaults, sharesOf, type Fault, type On } from './plan';
 import { HOLDER, Policy } from './policy';
@@ -52,7 +52,7 @@ class Run {
     this.api = new Api(site, signal);
     this.load = new Load(this.api, site, signal);
     this.injector = new Injector({ site, policy, api: this.api, load: this.load }, signal);
-    this.mix = options.agent ? MIXES[options.agent] : Object.values(MIXES).flat();
+    this.mix = options.agent ? MIXES[options.agent] : BOTH[options.on];
     this.patienceMs = 1000 * options.patienceSec;
   }
 
