@@ -273,9 +273,11 @@ op_usage() {
   reply done "$blocks"
 } 2>/dev/null
 
-# Whether the sandbox has never come near a memory limit of its own, by the kernel's read-only files. See `memoryKill` in cgroups.ts.
+# Whether a process was killed though the sandbox never came near a memory limit of its own, by the kernel's read-only files. See `memoryKill` in cgroups.ts.
 op_memory() {
-  local dir=/sys/fs/cgroup peak='' limit=''
+  local dir=/sys/fs/cgroup peak='' limit='' oom_kills
+  read_oom_kills
+  ((oom_kills)) || { reply tight && return; }
   read -r limit <"$dir/memory.max" || read -r limit <"$dir/memory/memory.limit_in_bytes"
   read -r peak <"$dir/memory.peak" || read -r peak <"$dir/memory/memory.max_usage_in_bytes"
   if [[ $limit == max ]] || { [[ $peak && $limit ]] && ((peak < limit / 10 * 9)); }; then reply roomy; else reply tight; fi

@@ -118,8 +118,10 @@ export class PodBackend implements Backend {
     const fate = this.knownFate();
     if (fate) throw fate;
     const exec = await Exec.open(this.pods.cluster, followed.name, reach).catch((error: unknown) => {
-      throw this.noted(reach.ofRefusal(error));
+      this.isInDoubt = true;
+      throw reach.ofRefusal(error);
     });
+    reach.noteOpened();
     // The connection to a lost node stays open, and says nothing.
     const look = (): void => {
       if (this.knownFate()) exec.close(new CutOffError('its pod has ended'));
@@ -128,14 +130,9 @@ export class PodBackend implements Backend {
     look();
     void exec.ended.then((error) => {
       followed.off('change', look);
-      this.noted(error);
+      this.isInDoubt = true;
+      if (error instanceof CutOffError) reach.noteCut(error);
     });
     return exec;
-  }
-
-  private noted(error: unknown): unknown {
-    this.isInDoubt = true;
-    if (error instanceof CutOffError) this.reach.noteCut(error);
-    return error;
   }
 }

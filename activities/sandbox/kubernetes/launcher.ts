@@ -19,11 +19,35 @@ const REMOVAL_MS = 15_000;
 
 const PULL_SECRETS = ' Nodes read logins from the imagePullSecrets of --kube-pod-template.';
 
+/** Nothing uses the quota, and the pod is still too large. A quota of 0 is a pause. */
+const NEVER_FITS = /used: (?:[^=, ]+=0,)+ limited: (?![^ ]*=0(,|$))/;
+
+/** The sandboxes that a quota has refused ask in turn, and slowly while it goes on refusing. */
+class QuotaLine {
+  private readonly turns = pLimit(1);
+  private refusedAt = Date.now();
+
+  constructor(private readonly pauseMs: number) {}
+
+  ask<T>(request: () => Promise<T>, signal: AbortSignal): Promise<T> {
+    return inTurn(this.turns, signal, async () => {
+      await sleep(Math.max(this.refusedAt + this.pauseMs - Date.now(), 0), undefined, { signal });
+      return request().catch((error: unknown) => {
+        this.refusedAt = Date.now();
+        throw error;
+      });
+    });
+  }
+}
+
 type Plan = Omit<PodPlan, 'hostId' | 'cutsLinks'>;
 
 export class Launcher {
   private readonly creating = pLimit(CREATES_AT_ONCE);
-  private readonly lines = { urgent: pLimit(1), other: pLimit(1) };
+  private readonly lines = {
+    urgent: new QuotaLine(QUOTA_RETRY_MS.urgent),
+    other: new QuotaLine(QUOTA_RETRY_MS.other),
+  };
   /** Until the cluster has refused the capability. */
   private cutsLinks = true;
 
@@ -72,6 +96,7 @@ export class Launcher {
     const [{ pods, hostId }, { spec }] = [this, plan];
     const name = podName(hostId, spec);
     const { cluster } = pods;
+    let line: QuotaLine | undefined;
     for (let tries = 0; ; tries++) {
       const { cutsLinks } = this;
       const asked = { namespace: cluster.namespace, body: {}, fieldValidation: 'Strict' };
@@ -79,7 +104,7 @@ export class Launcher {
       const create = (): Promise<V1Pod> =>
         cluster.core((api) => api.createNamespacedPod(asked), manifestOf({ ...plan, hostId, cutsLinks }));
       try {
-        return pods.follow(await inTurn(this.creating, signal, create));
+        return pods.follow(await (line ? line.ask(create, signal) : inTurn(this.creating, signal, create)));
       } catch (error) {
         if (!(error instanceof ApiError)) throw error;
         // A quota is checked first, and may be full of this very pod.
@@ -88,12 +113,9 @@ export class Launcher {
             ? await pods.find(name)
             : pods.all.find((pod) => pod.name === name);
         if (found) return found;
-        if (error.message.includes('exceeded quota')) {
+        if (error.message.includes('exceeded quota') && !NEVER_FITS.test(error.message)) {
           spec.onWait?.({ why: error.message.replace(/^.*is forbidden: /, ''), isForRoom: true });
-          const pause = (ms: number): Promise<void> => sleep(ms, undefined, { signal });
-          await (spec.isUrgent
-            ? inTurn(this.lines.urgent, signal, () => pause(QUOTA_RETRY_MS.urgent))
-            : inTurn(this.lines.other, signal, () => pause(QUOTA_RETRY_MS.other)));
+          line = spec.isUrgent ? this.lines.urgent : this.lines.other;
         } else if (error.isOutage || error.code === 409 || /status unknown for quota/.test(error.message)) {
           spec.onWait?.({ why: `The API server took no pod: ${error.message}`, isForRoom: true });
           await sleep(backoffMs(tries, 5000), undefined, { signal });
@@ -120,7 +142,7 @@ function waitOf(pod: V1Pod, image: string): Wait | undefined {
 }
 
 function refusal({ message }: ApiError): TrialError {
-  const isTasks = /\.(image|workingDir|env\[\d+\]\.name): /.test(message);
+  const isTasks = NEVER_FITS.test(message) || /\.(image|workingDir|env\[\d+\]\.name): /.test(message);
   const remedy = message.includes('must specify')
     ? ' Give default resources in --kube-pod-template, or in a LimitRange.'
     : '';

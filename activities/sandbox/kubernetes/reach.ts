@@ -60,15 +60,20 @@ export class Reach implements Witness {
     this.cutAt = Date.now();
   }
 
-  /** What a failure to open a shell counts as. */
+  /** What a failure to open a shell counts as. A missing folder is waited for like a cut, but is the policy's doing. */
   ofRefusal(error: unknown): unknown {
+    if (error instanceof CutOffError) this.noteCut(error);
     if (!(error instanceof RunnerGoneError && error.message.includes('chdir to cwd'))) return error;
     this.homelessSince ??= Date.now();
     return Date.now() - this.homelessSince < HOMELESS_MS ? new CutOffError(error.message) : error;
   }
 
   heard(): void {
-    [this.heardAt, this.cut, this.homelessSince] = [Date.now(), undefined, undefined];
+    [this.heardAt, this.cut] = [Date.now(), undefined];
+  }
+
+  noteOpened(): void {
+    this.homelessSince = undefined;
   }
 
   isSuccessACut(): boolean {

@@ -1,5 +1,6 @@
 /** What a pod is made of, and how its end is read. The commands here wreck the sandboxes that they run in. */
 import { expect, test } from '@jest/globals';
+import { setTimeout as sleep } from 'node:timers/promises';
 import { podName } from '../../../../activities/sandbox/kubernetes/manifest';
 import { createProvider } from '../../../../activities/sandbox/providers';
 import { SandboxBrokenError, SandboxLostError } from '../../../../activities/sandbox/sandbox';
@@ -195,9 +196,27 @@ needsSandbox('kubernetes').describe('a pod', () => {
     expect(await kubectl('get', 'pods', '-n', namespace, '-o=name')).toBe('');
   });
 
+  test.concurrent("that is larger than its whole quota is the task's fault", async () => {
+    const namespace = await newNamespace();
+    const hard = { 'limits.cpu': 1 };
+    apply({
+      apiVersion: 'v1',
+      kind: 'ResourceQuota',
+      metadata: { name: 'small', namespace },
+      spec: { hard },
+    });
+    const spec = host.spec({ 'task.toml': imageToml('cpus = 2') });
+    await expect(withSandbox(host, { namespace }, spec, () => 'it started')).rejects.toMatchObject({
+      kind: 'task',
+      message: expect.stringContaining('requested: limits.cpu=2'),
+    });
+  });
+
   test.concurrent('takes an upload after a command has removed its working directory', async () => {
     const sandbox = await host.create();
-    await run(sandbox, 'rm -rf /app');
+    await Promise.all([run(sandbox, 'rm -rf /app; sleep 2'), sleep(1000).then(() => sandbox.diskUsage())]);
+    // The second connection that this wanted was refused, which is no excuse for the policy.
+    expect([sandbox.isStalled(), sandbox.wasJustCutOff()]).toEqual([false, false]);
     await sandbox.upload(writeFiles(tempDir(), { file: 'there' }), '/tmp');
     expect(await outputOf(sandbox, 'cat /tmp/file')).toBe('there');
   });
