@@ -125,17 +125,17 @@ export class OnKubernetes implements Site {
     }
   }
 
-  /** Deletes a ready pod, and waits until a new one is ready. */
+  /** Deletes a ready pod, and waits until as many are ready as before. */
   private async replace(role: string, fault: Fault, injector: Injector, graceSec?: number): Promise<void> {
     for (; ; await injector.pause(POLL_MS)) {
-      const before = await this.processes.list(role);
-      const ready = before.filter(({ isReady }) => isReady);
+      const ready = (await this.processes.list(role)).filter(({ isReady }) => isReady);
       // Not by the roll's size, which has decided the grace.
       const pod = ready[Math.floor(1000 * fault.roll) % ready.length];
       if (!pod || !(await this.processes.delete(pod, graceSec))) continue;
       injector.note(fault, pod.name);
-      const isNew = ({ uid }: Pod): boolean => !before.some((old) => old.uid === uid);
-      return this.until(role, injector, (pods) => pods.some((pod) => pod.isReady && isNew(pod)));
+      // A count, since the pod that takes its place may be one that a roll has made already.
+      const wanted = Math.min(ready.length, REPLICAS);
+      return this.until(role, injector, (pods) => pods.filter(({ isReady }) => isReady).length >= wanted);
     }
   }
 
