@@ -269,7 +269,10 @@ op_mkdir() {
 # The 512-byte blocks of what has changed since `op_prepare`, for a sandbox that cannot be measured from outside.
 op_usage() {
   local blocks
-  blocks=$(find / -xdev -cnewer "$state/ready" -printf '%i %b\n' | awk '!seen[$1]++ { sum += $2 } END { if (NR) printf "%.0f", sum }')
+  blocks=$({
+    find / -xdev -cnewer "$state/ready" -printf '%i %b\n'
+    find /proc/[0-9]*/fd -lname '/* (deleted)' ! -lname '/memfd:*' ! -lname '/dev/*' -exec stat -L -c '%i %b' {} +
+  } | awk '!seen[$1]++ { sum += $2 } END { if (NR) printf "%.0f", sum }')
   reply done "$blocks"
 } 2>/dev/null
 

@@ -11,7 +11,8 @@ function lineFor(trial: Trial): string {
   return `${trial.id}  ${trial.step === 'agent' ? `agent, turn ${trial.turns}` : (trial.step ?? trial.status)}`;
 }
 
-const isRetrying = (trial: Trial): boolean => !isFinal(trial) && trial.progress?.doing === 'retrying';
+const isHeldUp = ({ progress }: PendingTrial): boolean =>
+  progress?.doing === 'retrying' || progress?.waiting !== undefined;
 
 /** Live progress on standard error: redrawn in place on a terminal, and a line for each new phase elsewhere. */
 export class Progress {
@@ -44,7 +45,7 @@ export class Progress {
     const previous = this.active.get(trial.id);
     this.active.set(trial.id, trial);
     if (process.stderr.isTTY) this.draw('');
-    else if (previous?.step !== trial.step || (isRetrying(trial) && !isRetrying(previous)))
+    else if (previous?.step !== trial.step || (isHeldUp(trial) && !isHeldUp(previous)))
       this.say(lineFor(trial));
   }
 

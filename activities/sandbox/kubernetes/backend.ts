@@ -90,10 +90,18 @@ export class PodBackend implements Backend {
     // Without its ".", a folder that exists keeps its owner and mode.
     const packed = Readable.from(archive(hostDir, { entries: readdirSync(hostDir) }));
     const clock = new WorkClock(() => this.reach.isNodeSilent);
-    clock.after(HOUSEKEEPING_MS.bulk, () => exec.close(new RunnerGoneError('tar hung', true)));
+    const wind = (): void =>
+      clock.after(clock.elapsedMs + HOUSEKEEPING_MS.bulk, () =>
+        exec.close(new RunnerGoneError('tar hung', true)),
+      );
+    wind();
     exec.stdin.write(`${unpacking(path)}\n`);
     const hashed = async function* (chunks: AsyncIterable<Buffer>): AsyncGenerator<Buffer> {
-      for await (const chunk of chunks) yield (hash.update(chunk), chunk);
+      for await (const chunk of chunks) {
+        hash.update(chunk);
+        wind();
+        yield chunk;
+      }
     };
     pipeline(packed, hashed, exec.stdin).catch((error: unknown) => exec.close(error as Error));
     try {

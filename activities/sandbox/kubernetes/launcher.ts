@@ -2,14 +2,15 @@
 import type { V1Pod } from '@kubernetes/client-node';
 import { setTimeout as sleep } from 'node:timers/promises';
 import pLimit from 'p-limit';
-import { TrialError } from '../../../core/errors';
+import { InputError, TrialError } from '../../../core/errors';
 import { inTurn } from '../../../system/shared-work';
 import { pullError } from '../registry';
 import { BuildError, type Wait } from '../sandbox';
-import { ApiError, backoffMs, nullIf } from './cluster';
-import { manifestOf, podName, type PodPlan } from './manifest';
+import { ApiError, backoffMs, nullIf, type Cluster } from './cluster';
+import { manifestOf, podName, STORAGE_SPARE_MB, type PodPlan } from './manifest';
 import type { Followed, Pods } from './pods';
 import { fateOf, isNodeSilent, isRunning, setbackOf, whyUnscheduled } from './status';
+import type { Template } from './template';
 
 const CREATES_AT_ONCE = 8;
 /** While a quota is full, a host asks this often, however many of its sandboxes wait. So urgent ones mostly get what comes free. */
@@ -126,6 +127,23 @@ export class Launcher {
   }
 }
 
+/** Has the API server judge the template and the namespace, without making a pod. A quota or a limit is left to each task. */
+export async function rehearse(cluster: Cluster, hostId: string, template: Template): Promise<void> {
+  const task = { environment: { network: true } };
+  const spec = { trialId: 'rehearsal', role: 'main', task, env: {}, expiresAt: Date.now() + 60_000 };
+  const pod = manifestOf({ hostId, spec, image: 'none', template, urgentClass: undefined, cutsLinks: false });
+  const asked = { namespace: cluster.namespace, body: {}, fieldValidation: 'Strict', dryRun: 'All' };
+  await cluster
+    .core((api) => api.createNamespacedPod(asked), pod)
+    .catch((error: unknown) => {
+      if (!(error instanceof ApiError) || error.isOutage) throw error;
+      if ([400, 404, 422].includes(error.code) || /violates PodSecurity/.test(error.message))
+        throw new InputError(
+          `The cluster refuses a sandbox's pod: ${error.message}. Check --kube-namespace and --kube-pod-template.`,
+        );
+    });
+}
+
 /** Throws if waiting will not bring the image. */
 function waitOf(pod: V1Pod, image: string): Wait | undefined {
   const unscheduled = whyUnscheduled(pod);
@@ -145,7 +163,9 @@ function refusal({ message }: ApiError): TrialError {
   const isTasks = NEVER_FITS.test(message) || /\.(image|workingDir|env\[\d+\]\.name): /.test(message);
   const remedy = message.includes('must specify')
     ? ' Give default resources in --kube-pod-template, or in a LimitRange.'
-    : '';
+    : message.includes('ephemeral-storage')
+      ? ` A pod's limit is ${STORAGE_SPARE_MB} MB above the task's storage_mb.`
+      : '';
   return new TrialError(
     isTasks ? 'task' : 'sandbox',
     `The cluster refuses the sandbox's pod: ${message}${remedy}`,

@@ -15,7 +15,7 @@ export const KEEPER_ARGV = ['bash', '-p', `${START_DIR}/start`];
 const START_ANNOTATION = 'trialflow.start';
 
 /** Beyond `storage_mb`, the room that a verifier, the patches and a program get before the kubelet evicts the pod. */
-const STORAGE_SPARE_MB = 4096;
+export const STORAGE_SPARE_MB = 4096;
 
 export const hostSelector = (hostId: string): string => `${LABEL.host}=${hostId}`;
 
@@ -45,11 +45,13 @@ os.execlp("bash", "bash", "-p", sys.argv[0], "keep")
 /** Only a container that runs as the image says can tell its user and folder. The answer is kept in the pod's status. */
 const SURVEY = 'printf "%s:%s %s" "$EUID" "${GROUPS[0]}" "$PWD" >/dev/termination-log';
 
+type Needs = Pick<Environment, 'cpus' | 'memoryMb' | 'storageMb' | 'gpus' | 'network' | 'workdir'>;
+
 const cores = (quantity: string): number => parseFloat(quantity) / (quantity.endsWith('m') ? 1000 : 1);
 
 /** The task's limits go over the template's. Memory is never overcommitted, since it cannot be taken back. */
 function resourcesOf(
-  { cpus, memoryMb, storageMb, gpus }: Environment,
+  { cpus, memoryMb, storageMb, gpus }: Needs,
   { requests, limits, ...rest }: Template['container']['resources'],
 ): object {
   const memory = memoryMb ? { memory: `${Math.ceil(memoryMb)}Mi` } : {};
@@ -77,7 +79,7 @@ function resourcesOf(
 
 export interface PodPlan {
   hostId: string;
-  spec: SandboxSpec;
+  spec: Omit<SandboxSpec, 'task'> & { task: { environment: Needs } };
   image: string;
   template: Template;
   /** The PriorityClass of a sandbox that finished work waits for. */

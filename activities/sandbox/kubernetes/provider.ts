@@ -4,16 +4,13 @@ import { join } from 'node:path';
 import { digestOf } from '../../../core/digest';
 import { InputError, TrialError } from '../../../core/errors';
 import type { KubernetesSettings } from '../../../core/pool';
-import { readText } from '../../../system/files';
 import { untilAborted } from '../../../system/shared-work';
 import type { Feature } from '../../task/features';
 import { Connections } from '../connections';
-import { isRoot } from '../container';
 import { LABEL } from '../docker/labels';
 import { folderOf } from '../folders';
 import { named, type Gaps } from '../gaps';
 import { Entrypoints } from '../housekeeping/entrypoint';
-import { parseDockerfile } from '../rootfs/dockerfile';
 import type { RunnerSandbox } from '../runner-sandbox';
 import {
   BuildError,
@@ -28,7 +25,8 @@ import { PodBackend } from './backend';
 import { dockerImages, withBuildKit, withDocker, type Builder } from './builder';
 import { Builds } from './builds';
 import { ApiError, Cluster } from './cluster';
-import { Launcher } from './launcher';
+import { assertWroteNothing } from './entrypoint';
+import { Launcher, rehearse } from './launcher';
 import { hostSelector, KEEPER_ARGV, podName } from './manifest';
 import { assertCutOff } from './network';
 import { Pods, type Followed } from './pods';
@@ -46,12 +44,6 @@ export interface KubernetesOptions {
 /** Pods for one sandbox, while each is lost before anything was put in it: preempted, or turned away by its node. */
 const LAUNCHES = 5;
 const OLDEST_MINOR = 30;
-
-function startsAsUser(dockerfile: string): boolean {
-  const last = (wanted: string): string | undefined =>
-    parseDockerfile(dockerfile).findLast(({ name }) => name === wanted)?.text;
-  return last('ENTRYPOINT') !== undefined && !isRoot(last('USER') ?? '');
-}
 
 interface Live {
   pods: Pods;
@@ -112,6 +104,7 @@ export class KubernetesProvider implements SandboxProvider {
         if (Number(/^v?1\.(\d+)/.exec(gitVersion)?.[1]) < OLDEST_MINOR)
           throw unreachable(`it is ${gitVersion}, and closing a command's input needs 1.${OLDEST_MINOR}`);
         await assertRights(cluster, this.settings.registry !== undefined);
+        await rehearse(cluster, this.options.hostId, this.template());
         this.description = `Kubernetes ${gitVersion.replace(/^v/, '')} at ${cluster.server}, namespace ${cluster.namespace}`;
       }
     } catch (error) {
@@ -122,9 +115,7 @@ export class KubernetesProvider implements SandboxProvider {
     return this.description;
   }
 
-  gaps({
-    environment: { dir, image, hasDockerfile, composeFile, gpus, gpuTypes },
-  }: SandboxSpec['task']): Gaps {
+  gaps({ environment: { image, hasDockerfile, composeFile, gpus, gpuTypes } }: SandboxSpec['task']): Gaps {
     const isBuilt = image === undefined && composeFile === undefined;
     return {
       refused: named({
@@ -134,8 +125,6 @@ export class KubernetesProvider implements SandboxProvider {
       }),
       ignored: named({
         'environment.gpu_types': gpus && gpuTypes.length > 0,
-        'USER for an ENTRYPOINT, which runs as root':
-          isBuilt && startsAsUser(readText(join(dir, 'Dockerfile')) ?? ''),
       }),
     };
   }
@@ -279,7 +268,16 @@ export class KubernetesProvider implements SandboxProvider {
     for (const { source, target } of spec.mounts ?? []) await sandbox.upload(source, target);
     await sandbox.prepare();
     if (!spec.task.environment.network) await assertCutOff(sandbox, signal);
-    await this.entrypoints.awaitHandover(sandbox, spec.task, KEEPER_ARGV, signal);
+    const { task } = spec;
+    // A healthcheck comes too late for the look at what an ENTRYPOINT wrote.
+    const healthcheck = sandbox.admin === undefined ? task.environment.healthcheck : undefined;
+    await this.entrypoints.awaitHandover(
+      sandbox,
+      { ...task, environment: { ...task.environment, healthcheck } },
+      KEEPER_ARGV,
+      signal,
+    );
+    if (sandbox.admin !== undefined) await assertWroteNothing(sandbox, signal);
     const first = await sandbox.readFile('/proc/1/cmdline', 1000);
     return !first?.toString().startsWith(KEEPER_ARGV.join('\0'));
   }

@@ -6,6 +6,10 @@ import { readYaml } from '../../../system/yaml';
 const ours = (why: string): z.ZodOptional<z.ZodNever> => z.never(why).optional();
 const off = (why: string): z.ZodOptional<z.ZodLiteral<false>> => z.literal(false, why).optional();
 
+const NOT_ROOT = 'cannot hold: a sandbox is root, though its commands need not be';
+/** What root needs to run commands as other users, end them, and work with their files. */
+const NEEDED = /^(CAP_)?(ALL|SET[UG]ID|KILL|CHOWN|FOWNER|DAC_OVERRIDE)$/i;
+
 const scalars = z.record(z.string(), z.union([z.string(), z.number(), z.boolean()]).transform(String));
 const items = z.array(z.looseObject({})).default([]);
 
@@ -25,7 +29,18 @@ const containerSchema = z.looseObject({
   securityContext: z
     .looseObject({
       runAsUser: ours('is root for trialflow, which runs each command as its user'),
-      capabilities: z.looseObject({ add: z.array(z.string()).default([]) }).prefault({}),
+      runAsNonRoot: off(NOT_ROOT),
+      readOnlyRootFilesystem: off('would leave the agent nowhere to work'),
+      capabilities: z
+        .looseObject({
+          add: z.array(z.string()).default([]),
+          drop: z
+            .array(
+              z.string().refine((name) => !NEEDED.test(name), 'is needed to run commands as other users'),
+            )
+            .optional(),
+        })
+        .prefault({}),
     })
     .prefault({}),
 });
@@ -39,7 +54,7 @@ const templateSchema = z.strictObject({
       containers: z.array(containerSchema).max(1).default([]),
       initContainers: items,
       volumes: items,
-      securityContext: z.looseObject({}).default({}),
+      securityContext: z.looseObject({ runAsNonRoot: off(NOT_ROOT) }).default({}),
       restartPolicy: z.literal('Never', 'must be Never: a new container would have lost the work').optional(),
       activeDeadlineSeconds: ours("is the trial's deadline"),
       hostNetwork: off("would give the policy the node's network"),

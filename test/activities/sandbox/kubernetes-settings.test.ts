@@ -22,6 +22,11 @@ test.each([
   ['runtimeClassName: gvisor', /Unrecognized key: "runtimeClassName"/],
   ['spec: { hostNetwork: true }', /spec.hostNetwork: would give the policy the node's network/],
   ['spec: { automountServiceAccountToken: true }', /would give the policy a token/],
+  ['spec: { securityContext: { runAsNonRoot: true } }', /runAsNonRoot: cannot hold/],
+  [
+    'spec: { containers: [{ name: sandbox, securityContext: { capabilities: { drop: [ALL] } } }] }',
+    /drop.0: is needed/,
+  ],
   ['spec: { restartPolicy: Always }', /spec.restartPolicy: must be Never/],
   ['spec: { containers: [{ name: proxy }] }', /must be "sandbox". Put a sidecar in initContainers/],
   ['spec: { containers: [{ name: sandbox, image: x }] }', /image: is the task's/],
@@ -42,22 +47,6 @@ test.each([
   expect(obstacles(loadTask(makeTask(files)), { agent: { name: 'nop' }, guards: {} }, venue)[0]).toContain(
     `The kubernetes sandbox does not support ${gap}`,
   );
-});
-
-test.each([
-  ['USER app\nENTRYPOINT ["/seed"]', ['USER for an ENTRYPOINT, which runs as root']],
-  ['USER app\nENTRYPOINT ["/seed"]\nUSER root', []],
-  ['USER app', []],
-])('of a Dockerfile with %j, it ignores %j', (lines, ignored) => {
-  const kubernetes = { registry: 'registry.test' };
-  const provider = createProvider('kubernetes', {
-    hostId: 'h',
-    dataDir: tempDir(),
-    pidsLimit: 1,
-    kubernetes,
-  });
-  const task = loadTask(makeTask({ 'environment/Dockerfile': `FROM base\n${lines}\n` }));
-  expect(provider.gaps(task)).toEqual({ refused: [], ignored });
 });
 
 test.each([

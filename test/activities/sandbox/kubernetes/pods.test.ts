@@ -60,6 +60,8 @@ needsSandbox('kubernetes').describe('a pod', () => {
     const provider = host.newProvider({
       template_file: templateFile({ spec: { nodeSelektor: { a: 'b' } } }),
     });
+    await expect(provider.check()).rejects.toThrow('unknown field "spec.nodeSelektor"');
+    await expect(host.newProvider({ namespace: 'absent' }).check()).rejects.toThrow('"absent" not found');
     await expect(provider.create(host.spec(), NEVER)).rejects.toMatchObject({
       kind: 'sandbox',
       message: expect.stringContaining('unknown field "spec.nodeSelektor"'),
@@ -81,6 +83,16 @@ needsSandbox('kubernetes').describe('a pod', () => {
       expect(await outputOf(sandbox, 'echo up')).toBe('up\n');
     },
   );
+
+  test.concurrent("is refused if an ENTRYPOINT has written as root what was to be its user's", async () => {
+    const asNobody = (first) =>
+      host.create(
+        built(`USER nobody\nENTRYPOINT ["sh", "-c", "${first}; exec $0"]`, 'environment.workdir = "/new"'),
+      );
+    const [idle, refusal] = await Promise.all([asNobody(':'), failureOf(asNobody('mkdir /tmp/state'))]);
+    expect(await outputOf(idle, 'id -un')).toBe('nobody\n');
+    expect(refusal).toMatchObject({ kind: 'task', message: expect.stringContaining('wrote /tmp/state') });
+  });
 
   test.concurrent("whose ENTRYPOINT exits is the task's fault", async () => {
     await expect(host.create(built('ENTRYPOINT exit 3'))).rejects.toMatchObject({

@@ -86,15 +86,20 @@ needsSandbox('kubernetes').describe('on a cluster', () => {
     expect(answers.map(({ content }) => content)).toEqual([2, 2, 4, 4].map((n) => `${n} on sandbox`));
   });
 
-  test.concurrent("a policy that passes the task's storage is scored", async () => {
-    const policy = await policyOf(({ turn }) => (turn === 0 ? 'head -c 30000000 /dev/zero >/big' : stall()));
-    expect(
-      await deployment.run(unique(), { task: task('storage_mb = 10'), policy: policy.spec }),
-    ).toMatchObject({
-      reward: 0,
-      stop_reason: 'sandbox_broken',
-    });
-  });
+  test.concurrent(
+    "a policy that passes the task's storage is scored, though its file has no name",
+    async () => {
+      const policy = await policyOf(({ turn }) =>
+        turn === 0 ? 'exec 5>/big; rm /big; head -c 30000000 /dev/zero >&5; sleep 600 &' : stall(),
+      );
+      expect(
+        await deployment.run(unique(), { task: task('storage_mb = 10'), policy: policy.spec }),
+      ).toMatchObject({
+        reward: 0,
+        stop_reason: 'sandbox_broken',
+      });
+    },
+  );
 
   test.concurrent('an eviction is no reward, and ends the model call', async () => {
     const [id, policy] = [unique(), await policyOf(({ turn }) => (turn === 0 ? HELLO : stall()))];
@@ -131,7 +136,7 @@ needsSandbox('kubernetes').describe('on a cluster', () => {
       '--kube-pod-template',
       templateFile(asking({ [resource]: 1 })),
     ];
-    const args = ['run', 'hello', '--agent', 'oracle', '--json', '--host-grace', '5'];
+    const args = ['run', 'hello', '--agent', 'oracle', '--json', '--host-grace', '10'];
     const batch = deployment.cli(args, { flags, host: deployment.addHost() });
     const expiries = new Set<string>();
     await eventually('a second pod', async () => {
@@ -142,8 +147,10 @@ needsSandbox('kubernetes').describe('on a cluster', () => {
     });
     await offer(resource, 1);
     const [first, second] = [...expiries].map((time) => Date.parse(time));
-    expect(second - first).toBeGreaterThanOrEqual(5000);
-    expect(JSON.parse((await batch.exited).stdout)).toMatchObject({ error: null, reward: 1 });
+    expect(second - first).toBeGreaterThanOrEqual(10_000);
+    const { stdout, stderr } = await batch.exited;
+    expect(JSON.parse(stdout)).toMatchObject({ error: null, reward: 1 });
+    expect(stderr).toMatch(/waiting: .*Insufficient/);
   });
 
   test.concurrent(
