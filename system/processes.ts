@@ -56,9 +56,9 @@ export const isFirstOfNamespace = (stamp: ProcessStamp): boolean =>
   isAlive(stamp) && /^NSpid:.*\d\t1$/m.test(readText(`/proc/${stamp.pid}/status`) ?? '');
 
 /** A negative id names a group. Succeeds if it is gone already. */
-export function kill(pid: number): void {
+export function kill(pid: number, signal: NodeJS.Signals = 'SIGKILL'): void {
   try {
-    process.kill(pid, 'SIGKILL');
+    process.kill(pid, signal);
   } catch (error) {
     if (codeOf(error) !== 'ESRCH') throw error;
   }

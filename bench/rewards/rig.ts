@@ -8,7 +8,7 @@ import { folderOf, listFolders } from '../../activities/sandbox/folders';
 import { Instance } from '../../activities/sandbox/overlay/instance';
 import { isFinal, type TrialResult } from '../../core/result';
 import { listDir, readText } from '../../system/files';
-import { descendantsOf, isAlive, killAll, type ProcessStamp } from '../../system/processes';
+import { descendantsOf, isAlive, kill, killAll, type ProcessStamp } from '../../system/processes';
 import { runProgram } from '../../system/programs';
 import { Deployment } from '../../test/support/deployment';
 import { startPolicy, SUBMIT, type Answer, type PolicyCall } from '../../test/support/policy';
@@ -126,8 +126,7 @@ export class Rig implements Levers {
 
   async freeze(trialId: string, over: Promise<void>): Promise<void> {
     const [containers, processes] = [await this.containersOf(trialId), this.processesOf(trialId)];
-    const signal = (name: NodeJS.Signals) =>
-      processes.filter(isAlive).forEach(({ pid }) => process.kill(pid, name));
+    const signal = (name: NodeJS.Signals) => processes.filter(isAlive).forEach(({ pid }) => kill(pid, name));
     signal('SIGSTOP');
     await Promise.allSettled(containers.map((container) => container.pause()));
     await over;
