@@ -5,9 +5,19 @@ const ORDER = [
   'store',
   'workflows',
   'temporal',
-  ...['task', 'sandbox', 'programs', 'state', 'workspace', 'policy', 'tools', 'relay', 'agent', 'phases'].map(
-    (room) => `activities/${room}`,
-  ),
+  ...[
+    'task',
+    'sandbox',
+    'programs',
+    'state',
+    'workspace',
+    'checkpoint',
+    'policy',
+    'tools',
+    'relay',
+    'agent',
+    'phases',
+  ].map((room) => `activities/${room}`),
   'activities/index.ts',
   'client',
   'reports',
@@ -17,7 +27,7 @@ const ORDER = [
 
 /** The parts of core that load zod or Node's own modules, directly or not. Workflows may use only their types. */
 const HEAVY_CORE =
-  '^core/(request|inputs|row-inputs|orders|identity|stored|pool|agent-config|result|group|tokens|sequences|turns|program|trajectory|summary|digest|credit/(blocks|test-paths))\\.ts$';
+  '^core/(request|checkpoints|forks|moves|inputs|row-inputs|orders|identity|stored|pool|agent-config|result|group|tokens|sequences|turns|program|trajectory|summary|digest|credit/(blocks|test-paths))\\.ts$';
 
 const within = (names) => `^(${names.join('|')})(/|$)`;
 const forbid = (name, from, to) => ({ name, severity: 'error', from, to });
@@ -43,7 +53,7 @@ const forbidden = [
   ),
   forbid(
     'lower-rooms-get-no-lease',
-    { path: '^activities/(workspace|policy|tools|relay|agent)/' },
+    { path: '^activities/(workspace|checkpoint|policy|tools|relay|agent)/' },
     { path: '^activities/state/leases?\\.ts' },
   ),
   forbid('no-cycles', {}, { circular: true }),

@@ -5,6 +5,7 @@ const SLOW = [
   'activities/agent/(mini-peer|external|adapters)',
   'activities/phases/(resume|docker|interruptions|blame|integrity|floods)',
   'activities/sandbox/(allowlist|compose|docker-images|docker-clients|rootfs|faults)',
+  'activities/checkpoint/moves',
   'activities/task/pin',
   'activities/workspace/rewards',
   'activities/policy/(updates|outcomes|routers|engine-classes)',

@@ -1,10 +1,12 @@
 /** The activities, by the task queue that serves them. Workflows import only their types. */
 import { activityInfo, ApplicationFailure, Context } from '@temporalio/activity';
+import { overviewOf } from '../core/checkpoints';
 import type { Credited } from '../core/credit/arrays';
 import type { Deadlines } from '../core/deadlines';
 import type { ErrorKind } from '../core/errors';
 import { parseGroupId, parseGroupRequest, type GroupResult, type GroupSpec } from '../core/group';
-import type { AgentEnd, Summary, Verdict } from '../core/outcome';
+import type { Departure, Resumption } from '../core/moves';
+import type { AgentEnd, StepFindings, Summary, Verdict } from '../core/outcome';
 import type { Pool } from '../core/pool';
 import {
   parseTrialId,
@@ -13,8 +15,9 @@ import {
   type PinnedTask,
   type TrialSpec,
 } from '../core/request';
-import type { TrialResult } from '../core/result';
-import { DamagedError } from '../core/stored';
+import type { Checkpoints, TrialResult } from '../core/result';
+import { DamagedError, nullIfDamaged } from '../core/stored';
+import { moveLine, readLine } from '../store/checkpoints';
 import type { Pauses } from '../store/pauses';
 import { writeGroup, writeResult } from '../store/store';
 import { cancelLabelled } from '../temporal/visibility';
@@ -23,9 +26,11 @@ import { acquireSlot, type Admission, type Admitter, type Slot } from './phases/
 import { beginLaterStep, type Unready } from './phases/begin-step';
 import type { Canaries } from './phases/canary';
 import { checkRequest, type CheckedRequest, type Checker } from './phases/check';
+import type { CheckpointServices } from './phases/checkpoints';
 import { heartbeating } from './phases/heartbeat';
 import type { Provisioner } from './phases/provision';
 import { destroyOrGiveUp, releaseSlot, type Releaser } from './phases/release';
+import { restore, type Restored } from './phases/restore';
 import { runAgent } from './phases/run-agent';
 import type { Phase } from './phases/runner';
 import { exportPatches, type Exported, type Unavailable } from './phases/snapshot';
@@ -35,7 +40,7 @@ import { awaitCalls, shareTrajectory } from './phases/watch';
 import type { TokenizerPlaces } from './policy/tokens/load';
 
 /** What the activities of one worker process are wired to. No code below this file sees the whole of it. */
-export interface Host extends Admitter, Releaser, Checker {
+export interface Host extends Admitter, Releaser, Checker, CheckpointServices {
   tokenizers: TokenizerPlaces;
   doorway: Doorway;
   provisioner: Provisioner;
@@ -48,6 +53,12 @@ export interface Host extends Admitter, Releaser, Checker {
 /** Any worker runs these. */
 export interface SharedActivities {
   checkRequest(id: string, request: unknown, origin: Origin): Promise<CheckedRequest>;
+  planMove(
+    id: string,
+    departure: Departure,
+    terms: Pick<TrialSpec, 'checkpoints' | 'verify'>,
+  ): Promise<Resumption | { refused: string }>;
+  listCheckpoints(id: string): Promise<Checkpoints | undefined>;
   recordResult(result: TrialResult): Promise<void>;
   checkGroupRequest(id: string, request: unknown, origin: Origin): Promise<CheckedRequest<GroupSpec>>;
   recordGroup(result: GroupResult): Promise<void>;
@@ -66,13 +77,22 @@ export interface HostActivities {
   awaitCalls(labels: Record<string, string>, ms: number): Promise<number>;
   /** Only a workflow that counts its `round` can be told `no_room`. It then asks again, with a later deadline. */
   createSandbox(lease: string, limits: Deadlines, round?: number): Promise<'no_room' | undefined>;
+  restoreCheckpoint(lease: string, limits: Deadlines, withSandbox: boolean): Promise<Restored>;
   /** A workflow of the first release gives this and `snapshot` no limits. */
   beginStep(lease: string, taskStep: number, limits?: Deadlines): Promise<Unready | null>;
-  runAgent(lease: string, limits: Deadlines, taskStep: number): Promise<AgentEnd>;
+  /** Checkpoints hold what the `earlierSteps` came to. */
+  runAgent(
+    lease: string,
+    limits: Deadlines,
+    taskStep: number,
+    earlierSteps?: StepFindings[],
+  ): Promise<AgentEnd>;
   snapshot(lease: string, taskStep: number, limits?: Deadlines): Promise<Exported | Unavailable>;
   verify(lease: string, limits: Deadlines, taskStep: number): Promise<Verdict>;
   verifyFresh(lease: string, judging: Judging): Promise<Verdict>;
-  destroySandboxes(lease: string): Promise<{ attempt: number }>;
+  destroySandboxes(lease: string): Promise<{ attempt: number; turns?: number }>;
+  /** Frees the slot of a trial that moves. Its next host stores the trajectory. */
+  vacateSlot(lease: string): Promise<void>;
   releaseSlot(lease: string, id: string, credited?: Credited): Promise<Summary & { attempt: number }>;
 }
 
@@ -84,15 +104,21 @@ export function sharedActivities(host: Host): SharedActivities {
     ) =>
     (id: string, request: unknown, origin: Origin): Promise<CheckedRequest<Spec>> =>
       heartbeating(() =>
-        checkRequest(host, id, origin, (filled) => {
+        checkRequest(host, id, origin, request, (whole, filled) => {
           parseId(id);
-          return parse(request, filled);
+          return parse(whole, filled);
         }),
       );
 
   return {
     checkRequest: checking(parseTrialId, parseTrialRequest),
     checkGroupRequest: checking(parseGroupId, parseGroupRequest),
+    planMove: (id, departure, terms) => heartbeating(() => moveLine(host.store, id, departure, terms)),
+    listCheckpoints: (id) =>
+      heartbeating(async () => {
+        const line = await readLine(host.store, id).catch(nullIfDamaged);
+        return line ? overviewOf(line) : undefined;
+      }),
     recordResult: (result) =>
       heartbeating(async () => {
         if (await writeResult(host.store, result)) host.recorded(result);
@@ -161,18 +187,18 @@ export function hostActivities(host: Host): HostActivities {
       run(lease, 0, round ? `create-${round}` : 'create', 'sandbox', limits, (context) =>
         host.provisioner.provisionMain(context, limits, round !== undefined),
       ),
+    restoreCheckpoint: (lease, limits, withSandbox) =>
+      run(lease, 0, 'restore', 'sandbox', limits, (context) => restore(context, withSandbox)),
     beginStep: (lease, taskStep, limits) =>
       run(lease, taskStep, 'begin', 'sandbox', limits, (context) =>
         beginLaterStep(context, host.canaries, limits),
       ),
-    runAgent: (lease, limits, taskStep) =>
-      run(lease, taskStep, 'agent', 'sandbox', limits, (context) =>
-        runAgent(context, limits, {
-          pauses: host.pauses(context.pool.task_queue),
-          tokenizers: host.tokenizers,
-          doorway: host.doorway,
-        }),
-      ),
+    runAgent: (lease, limits, taskStep, earlierSteps = []) =>
+      run(lease, taskStep, 'agent', 'sandbox', limits, (context) => {
+        const { tokenizers, doorway, uploads, isLeaving } = host;
+        const pauses = host.pauses(context.pool.task_queue);
+        return runAgent(context, limits, { pauses, tokenizers, doorway, uploads, isLeaving }, earlierSteps);
+      }),
     snapshot: (lease, taskStep, limits) => run(lease, taskStep, 'snapshot', 'sandbox', limits, exportPatches),
     verify: (lease, limits, taskStep) =>
       run(lease, taskStep, 'verifier', 'verifier', limits, (context) =>
@@ -183,6 +209,7 @@ export function hostActivities(host: Host): HostActivities {
         verify(context, host.canaries, judging),
       ),
     destroySandboxes: (lease) => cleanUp((attempt) => destroyOrGiveUp(host, host.leases.get(lease), attempt)),
+    vacateSlot: (lease) => Promise.resolve(host.leases.free(lease)),
     releaseSlot: (lease, id, credited) =>
       cleanUp(() => releaseSlot(host, id, host.leases.get(lease), credited)),
   };

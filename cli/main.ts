@@ -214,6 +214,7 @@ commonFlags(
     () => import('./commands/drain.js'),
   )
     .option('--no-wait', 'return at once')
+    .option('--move', 'move the trials that have checkpoints to other hosts')
     .option('--undo', 'take trials again'),
 );
 command(

@@ -55,7 +55,7 @@ async function runToEnd<Result extends Final, Pending extends { status: string }
 ): Promise<Result> {
   signal?.throwIfAborted();
   const limited = withBackstop(request);
-  const backstopSec = runs.parse(id, limited, {}).limits.client_timeout_sec ?? DEFAULT_BACKSTOP_SEC;
+  const backstopSec = (await runs.resolve(id, limited, {})).limits.client_timeout_sec ?? DEFAULT_BACKSTOP_SEC;
   const backstop = AbortSignal.timeout(Math.ceil(1000 * backstopSec));
   const stop = signal ? AbortSignal.any([signal, backstop]) : backstop;
   try {

@@ -11,12 +11,13 @@ import type { TrialIdentity } from '../core/outcome';
 import { doingIn } from '../core/progress';
 import { progressSchema, type PendingTrial, type Progress } from '../core/result';
 
-const memoSchema = z.object({ request_sha256: z.string().nullable().catch(null) });
+const memoSchema = z.object({ request_sha256: z.string().nullable().catch(null), stay: z.int().catch(0) });
 /** The first release's workers send only these two, and have other words for a command. */
 const heartbeatSchema = progressSchema.partial().required({ turn: true, doing: true });
 
 const PHASE_NAMES: Record<string, string> = {
   createSandbox: 'create',
+  restoreCheckpoint: 'create',
   beginStep: 'create',
   runAgent: 'agent',
   snapshot: 'snapshot',
@@ -24,6 +25,7 @@ const PHASE_NAMES: Record<string, string> = {
   verifyFresh: 'verify fresh',
   destroySandboxes: 'cleanup',
   releaseSlot: 'cleanup',
+  vacateSlot: 'cleanup',
 };
 
 export async function describe(
@@ -38,6 +40,9 @@ export async function describe(
     throw error;
   }
 }
+
+/** How often the trial has moved. */
+export const stayOf = ({ memo }: WorkflowExecutionDescription): number => memoSchema.parse(memo ?? {}).stay;
 
 export function identityOf({
   workflowId,

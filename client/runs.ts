@@ -8,6 +8,7 @@ import { splitInputs } from '../core/inputs';
 import { parseTrialId, type Origin, type TrialSpec } from '../core/request';
 import { startOptions } from '../core/start';
 import { DamagedError } from '../core/stored';
+import { completeFork, inheritanceOf } from '../store/forks';
 import { writeInputs } from '../store/inputs';
 import { cancelEarly, type Store } from '../store/store';
 import { requestCancel } from '../temporal/visibility';
@@ -40,12 +41,20 @@ export abstract class Runs<Result extends Final, Pending extends { status: strin
   /** The state of a workflow whose result is not in the store. */
   protected abstract unstored(description: WorkflowExecutionDescription): Promise<Result | Pending>;
 
+  /** Like `parse`, but first gives a fork what it leaves to its parent. */
+  async resolve(id: string, request: unknown, origin: Origin): Promise<TrialSpec> {
+    return this.parse(id, await completeFork(this.store, id, request), origin);
+  }
+
   /** Starts it, unless the same request has already. Returns whether this call did. */
   async submit(id: string, request: unknown, origin: Origin = {}): Promise<boolean> {
-    const spec = this.parse(id, request, origin);
+    const spec = await this.resolve(id, request, origin);
     const digest = requestDigest(spec);
     let existing = (await this.storedIfIntact(id))?.request_sha256;
     if (existing === undefined) {
+      // Only a new fork is refused: sending a request again must always be safe.
+      if (spec.fork_of && !(await describe(this.client, id)))
+        await inheritanceOf(this.store, spec, spec.fork_of);
       const [slim, large] = splitInputs(withoutLaterDefaults(spec));
       const inputs = large && (await writeInputs(this.store, id, large));
       try {

@@ -1,10 +1,12 @@
 /** What only a trial's own host knows, and what the store has of a trial besides its result. */
 import { WorkflowFailedError } from '@temporalio/client';
 import { randomUUID } from 'node:crypto';
+import { overviewOf } from '../core/checkpoints';
 import { ASK_HOST_WORKFLOW, hasLabels, hostQueue, TRIAL_WORKFLOW } from '../core/names';
-import { isFinal } from '../core/result';
+import { isFinal, type Checkpoints } from '../core/result';
 import { nullIfDamaged } from '../core/stored';
 import { entriesOf, type Trajectory } from '../core/trajectory';
+import { readLine } from '../store/checkpoints';
 import { isSilent, readNews, takeGlimpse } from '../store/live';
 import { readRequest, type StoredRequest } from '../store/requests';
 import { readTrajectory } from '../store/store';
@@ -72,6 +74,12 @@ export async function awaitCalls(
     [...hosts].map((host) => ask(trials, taskQueue, host, question, 1000 * seconds)),
   );
   return counts.reduce<number>((sum, count) => sum + Number(count), 0);
+}
+
+/** Those that have reached the store. */
+export async function checkpointsOf(trials: Trials, id: string): Promise<Checkpoints> {
+  await trials.get(id);
+  return overviewOf((await readLine(trials.store, id)) ?? { points: [], inherited: 0 });
 }
 
 /** `tools` are the schemas that the policy got, once the trial has ended. */

@@ -16,10 +16,13 @@ export const asMember = ({ id, status, stop_reason, reward, error }: Member): Me
   error,
 });
 
+export const meanOf = (rewards: number[]): number =>
+  rewards.reduce((sum, reward) => sum + reward) / rewards.length;
+
 /** GRPO's advantages, with the sample standard deviation. Equal rewards, or a single one, give exact zeros. */
 export function advantagesOf(rewards: number[]): number[] {
   if (new Set(rewards).size < 2) return rewards.map(() => 0);
-  const mean = rewards.reduce((sum, reward) => sum + reward) / rewards.length;
+  const mean = meanOf(rewards);
   const deviation = Math.sqrt(
     rewards.reduce((sum, reward) => sum + (reward - mean) ** 2, 0) / (rewards.length - 1),
   );

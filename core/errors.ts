@@ -1,21 +1,32 @@
 export const ERROR_KINDS = ['task', 'sandbox', 'policy_server', 'verifier', 'deadline', 'host_lost'] as const;
 export type ErrorKind = (typeof ERROR_KINDS)[number];
 
+export const LOSS_CAUSES = ['host_lost', 'sandbox_lost', 'drained'] as const;
+
 /** Something the user gave us is wrong. The message names the cause and the remedy. */
 export class InputError extends Error {
   override name = 'InputError';
 }
 
+/** The trial's host or sandbox was taken from it, through no doing of the policy's. With checkpoints, the trial moves. */
+export interface Loss {
+  cause: (typeof LOSS_CAUSES)[number];
+  /** How many turns had been sampled, as far as that is known. */
+  turns?: number | undefined;
+}
+
 /** A fault that is not the policy's doing and that another attempt would not mend. It ends the trial as `failed`. */
 export class TrialError extends Error {
   override name = 'TrialError';
+  readonly loss: Loss | undefined;
 
   constructor(
     readonly kind: ErrorKind,
     message: string,
-    options?: ErrorOptions,
+    options?: ErrorOptions & { loss?: Loss | undefined },
   ) {
     super(message, options);
+    this.loss = options?.loss;
   }
 }
 

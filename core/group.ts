@@ -50,6 +50,12 @@ export const groupResultSchema = identity.extend({
   finished_at: z.iso.datetime(),
   request_sha256: z.string().nullable(),
   task_sha256: trialResultSchema.shape.task_sha256,
+  fork_of: trialResultSchema.shape.fork_of,
+  value: z
+    .number()
+    .nullable()
+    .optional()
+    .describe("For forks: the mean reward, which is the value of that turn's state."),
 });
 
 export const pendingGroupSchema = identity.extend({

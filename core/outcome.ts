@@ -51,7 +51,7 @@ export type TrialIdentity = Pick<
 >;
 
 /** What has become known of a trial so far. */
-export interface Findings {
+export interface Findings extends Pick<TrialResult, 'fork_of' | 'checkpoints' | 'moves'> {
   host?: string;
   task_sha256?: string;
   end?: AgentEnd;
@@ -77,6 +77,14 @@ export function zeroVerdict(
 ): Verdict {
   return { rewards: { reward: 0 }, reward: 0, timed_out: false, tests: { missing: why }, ...flags };
 }
+
+type ForkedFrom = NonNullable<TrialResult['fork_of']>;
+
+export const forkedFrom = ({ trial, turn, train_prefix }: ForkedFrom): ForkedFrom => ({
+  trial,
+  turn,
+  ...(train_prefix && { train_prefix }),
+});
 
 /** A trial has a reward if it has a verdict, and no phase was ruled a failure. `blame` makes those rulings. */
 export function resultOf(identity: TrialIdentity, findings: Findings, now: number): TrialResult {
@@ -125,6 +133,9 @@ export function resultOf(identity: TrialIdentity, findings: Findings, now: numbe
     }),
     ...(findings.patch_omits && { patch_omits: findings.patch_omits }),
     regrade_of: findings.regrade_of ?? null,
+    ...(findings.fork_of && { fork_of: forkedFrom(findings.fork_of) }),
+    ...(findings.checkpoints && { checkpoints: findings.checkpoints }),
+    ...(findings.moves && { moves: findings.moves }),
     labels: identity.labels,
     group: identity.group,
     host: findings.host ?? null,

@@ -2,7 +2,7 @@ import type { Progress } from './result';
 
 /** What a trial is taken to be doing, where its phase says no more. */
 export const doingIn = (phase: string): Progress['doing'] =>
-  /^(create|begin)/.test(phase) ? 'creating' : phase.startsWith('agent') ? 'command' : 'verifying';
+  /^(create|restore|begin)/.test(phase) ? 'creating' : phase.startsWith('agent') ? 'command' : 'verifying';
 
 /** Few commands or replies take longer. */
 const STUCK_SEC = { retrying: 0, other: 300 };

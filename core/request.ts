@@ -198,6 +198,46 @@ const credit = z.strictObject({
   control: z.boolean().default(true),
 });
 
+export const CHECKPOINT_DEFAULTS = { every_turns: 1, max_mb: 2048, max_moves: 3, max_dropped_turns: 100 };
+
+const withDefault = (key: keyof typeof CHECKPOINT_DEFAULTS, about: string): string =>
+  `${about} The default is ${CHECKPOINT_DEFAULTS[key]}.`;
+
+const checkpoints = z.strictObject({
+  every_turns: z
+    .int()
+    .positive()
+    .max(MAX_TURNS)
+    .exactOptional()
+    .describe(withDefault('every_turns', 'Turns from one to the next.')),
+  max_mb: z
+    .number()
+    .positive()
+    .exactOptional()
+    .describe(withDefault('max_mb', 'For the files of all of them.')),
+  max_moves: z
+    .int()
+    .min(0)
+    .max(100)
+    .exactOptional()
+    .describe(withDefault('max_moves', 'After a lost host or sandbox.')),
+  max_dropped_turns: z
+    .int()
+    .min(0)
+    .exactOptional()
+    .describe(withDefault('max_dropped_turns', 'Over all those moves.')),
+});
+
+export const forkOfSchema = z.strictObject({
+  trial: idSchema,
+  turn: z.int().min(0).describe('The turns before it are inherited, and it is sampled anew.'),
+  train_prefix: z
+    .boolean()
+    .optional()
+    .describe('Gives the inherited tokens a mask of 1, as in a partial rollout.'),
+  allow_inexact: z.boolean().optional().describe('Does without the processes that were alive at that turn.'),
+});
+
 const patterns = z.array(z.string().min(1).max(200)).max(64).default([]);
 
 const testPaths = z
@@ -235,6 +275,10 @@ export const trialRequestSchema = z.strictObject({
   test_paths: testPaths.prefault({}),
   credit: credit.optional(),
   regrade_of: idSchema.optional().describe("Verifies this trial's stored patch. Needs the nop agent."),
+  checkpoints: checkpoints.optional().describe('Lets the trial be forked, and outlive its host.'),
+  fork_of: forkOfSchema
+    .optional()
+    .describe("What the request leaves out, the task too, is then the parent's."),
   priority: z
     .enum(['high', 'normal', 'low'])
     .default('normal')
@@ -254,6 +298,7 @@ export type TrialSpec = z.output<typeof trialRequestSchema>;
 export type PolicySpec = z.output<typeof policy>;
 export type Grading = Pick<TrialSpec, 'verify' | 'guards' | 'test_paths'>;
 export type Guards = z.output<typeof guards>;
+export type ForkOf = z.output<typeof forkOfSchema>;
 export type CreditSpec = z.output<typeof credit>;
 
 /** A task's content in the store. */
@@ -299,6 +344,9 @@ export const hasPolicy = (agentName: string): boolean => agentName !== 'oracle' 
 /** Our name for the agent that Harbor and miles call `name`. */
 export const fromHarborName = (name: string): string => (name === 'mini-swe-agent' ? 'bash' : name);
 
+/** miles gives each trial an endpoint of its own, which records the conversation. */
+export const isMilesSession = (baseUrl: string): boolean => /\/sessions\/[^/]+\/v1\/*$/.test(baseUrl);
+
 /** Empty means all. */
 export function selectedTools({ tool_selection = [], extra_info }: TrialSpec): string[] {
   return tool_selection.length > 0 ? tool_selection : (extra_info?.tool_selection ?? []);
@@ -321,6 +369,21 @@ function checkPolicy(spec: PolicySpec): void {
     refuse('policy.model names no tokenizer. Set policy.tokenizer');
 }
 
+/** A checkpoint holds files and the journal, so all else that a trial knows must be in those. */
+function checkRestorable({ checkpoints, fork_of, agent, policy, regrade_of }: TrialSpec): void {
+  const refuse = (what: string): never => {
+    throw new InputError(
+      `Invalid request: "${checkpoints ? 'checkpoints' : 'fork_of'}" does not go with ${what}`,
+    );
+  };
+  if (!checkpoints && !fork_of) return;
+  if (isProgram(agent.name)) refuse(`the ${agent.name} agent: it is a program, and processes are not kept`);
+  if (agent.name === 'external') refuse('the external agent: its loop is yours, and cannot be put back');
+  if (policy && isMilesSession(policy.base_url))
+    refuse('a miles session: its record of the turns cannot be put back');
+  if (regrade_of !== undefined) refuse('"regrade_of"');
+}
+
 export function parseTrialRequest(request: unknown, origin: Origin): TrialSpec {
   const spec = parseInput(trialRequestSchema, request, 'Invalid request');
   const { name, idle_timeout_sec } = spec.agent;
@@ -339,6 +402,7 @@ export function parseTrialRequest(request: unknown, origin: Origin): TrialSpec {
     throw new InputError('Invalid request: guards.drop_test_changes needs verify "fresh"');
   if (spec.regrade_of !== undefined && (name !== 'nop' || spec.credit))
     throw new InputError('Invalid request: regrade_of needs agent.name "nop", and no credit');
+  checkRestorable(spec);
   checkTimeouts(spec.limits, origin.timeouts);
   return spec;
 }

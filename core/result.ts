@@ -1,6 +1,6 @@
 import { z } from 'zod';
 import { BLOCK_REASONS } from './credit/reasons';
-import { ERROR_KINDS } from './errors';
+import { ERROR_KINDS, LOSS_CAUSES } from './errors';
 import { openEnum } from './stored';
 
 export const stopReasonSchema = openEnum([
@@ -62,6 +62,33 @@ const program = z.object({
   rewritten_replies: z
     .int()
     .describe('Replies that it sent back changed. The policy saw them as they were sampled.'),
+});
+
+export const checkpointsSchema = z.object({
+  turns: z.array(z.int()).describe('Those that have one, inherited ones included. It comes before the turn.'),
+  exact: z.array(z.int()).describe('Those of them at which no process of the agent was alive.'),
+  end: z
+    .enum(['exact', 'inexact'])
+    .nullable()
+    .describe('The sandbox as the agent left it. It cannot be forked.'),
+  bytes: z.int().describe("The files of the trial's own."),
+  problems: z
+    .array(z.object({ turn: z.int().nullable(), why: z.string() }))
+    .describe('The first few turns from which on they failed or were inexact. Null is the end.'),
+});
+
+const move = z.object({
+  cause: openEnum(LOSS_CAUSES),
+  from_host: z.string(),
+  detail: z.string(),
+  turn: z.int().nullable().describe('Where it went on. Null if the agent had ended.'),
+  dropped_turns: z.int().describe('Turns that were sampled again. A lost host may have had a few more.'),
+});
+
+export const forkedFromSchema = z.object({
+  trial: z.string(),
+  turn: z.int(),
+  train_prefix: z.boolean().optional(),
 });
 
 export const trialResultSchema = z.object({
@@ -128,6 +155,9 @@ export const trialResultSchema = z.object({
     .optional()
     .describe('Changed files that the final patch cannot hold, as for their size.'),
   regrade_of: z.string().nullable().default(null),
+  fork_of: forkedFromSchema.optional(),
+  checkpoints: checkpointsSchema.optional(),
+  moves: z.array(move).optional().describe('Each time that it went on in another slot.'),
   labels: z.record(z.string(), z.string()),
   group: z.string().nullable(),
   host: z.string().nullable(),
@@ -167,6 +197,8 @@ export type Usage = z.output<typeof usage>;
 export type PathList = z.output<typeof pathList>;
 export type CreditBlock = z.output<typeof creditBlock>;
 export type Credit = z.output<typeof credit>;
+export type Checkpoints = z.output<typeof checkpointsSchema>;
+export type Move = z.output<typeof move>;
 export type TrialResult = z.output<typeof trialResultSchema>;
 export type PendingTrial = z.output<typeof pendingTrialSchema>;
 export type Trial = TrialResult | PendingTrial;

@@ -3,7 +3,7 @@ import { HEARTBEAT_TIMEOUT_MS } from './deadlines';
 import { labelTerms, SEARCH } from './names';
 import type { Origin, TrialSpec } from './request';
 
-const PRIORITY_KEYS = { high: 1, normal: 3, low: 5 };
+export const PRIORITY_KEYS = { high: 1, normal: 3, low: 5 };
 
 export type StartOptions<Args> = CommonWorkflowOptions & { workflowId: string; args: Args };
 

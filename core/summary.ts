@@ -1,3 +1,4 @@
+import { firstOwnTurn } from './checkpoints';
 import type { Summary } from './outcome';
 import { sum } from './scoreboard';
 import { sequencesIn, type Node } from './sequences';
@@ -27,14 +28,15 @@ function programIn(entries: Entry[]): Summary['program'] {
   };
 }
 
-export function summarize({ entries, retries }: Trajectory): Summary {
+/** A fork's weights are those of the tokens that it trains on. All else counts what it inherited too. */
+export function summarize({ entries, retries, fork_of }: Trajectory): Summary {
   const replies = entriesOf(entries, 'reply');
   const commands = entriesOf(entries, 'command');
   const usages = replies.flatMap((reply) => reply.data.usage ?? []);
   const tokens = (key: 'prompt_tokens' | 'completion_tokens'): number | null =>
     usages.length > 0 ? sum(usages.map((usage) => usage[key])) : null;
   const versions = replies
-    .flatMap((reply) => reply.data.tokens?.pieces ?? [])
+    .flatMap(({ turn, data }) => (turn < firstOwnTurn({ fork_of }) ? [] : (data.tokens?.pieces ?? [])))
     .flatMap((piece) => piece.weight_version ?? [])
     // Numerically, so that "10" comes after "9".
     .sort(new Intl.Collator('en', { numeric: true }).compare);

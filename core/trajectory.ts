@@ -1,5 +1,5 @@
 import { z } from 'zod';
-import { progressSchema, retrySchema, stopReasonSchema } from './result';
+import { forkedFromSchema, progressSchema, retrySchema, stopReasonSchema } from './result';
 
 /** A chat message. Unknown keys are kept, because a reply must go back to the endpoint exactly as it came. */
 export const messageSchema = z.looseObject({ role: z.string(), content: z.unknown().optional() });
@@ -87,6 +87,8 @@ const snapshot = z.union([
     changed: z.array(z.string()),
     /** The room that the first one takes in the sandbox. */
     bytes: z.number().optional(),
+    /** Credit begins here, before this entry's turn. The edits so far are another trial's. */
+    anew: z.boolean().optional(),
   }),
   z.object({ unavailable: z.string() }),
 ]);
@@ -131,6 +133,7 @@ export const trajectorySchema = z.object({
   version: z.literal(1),
   agent: z.object({ name: z.string(), model: z.string().optional() }).optional(),
   tools: z.array(z.looseObject({})).optional().describe('What a built-in agent offered the policy.'),
+  fork_of: forkedFromSchema.optional().describe('The entries before its turn are inherited.'),
   progress: progressSchema.optional().describe('While the trial runs, with the whole of its command.'),
   entries: z.preprocess(
     (all) => (Array.isArray(all) ? all.filter(isOfKnownType) : all),

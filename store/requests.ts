@@ -1,5 +1,6 @@
 /** What each trial and group was asked for. */
 import { z } from 'zod';
+import { REMOVED } from '../core/forks';
 import type { TrialSpec } from '../core/request';
 import { VERSION } from '../system/version';
 import { FILE, readStored, type Store } from './store';
@@ -20,9 +21,7 @@ const isName = (value: unknown): boolean => typeof value === 'string' && /^\$\{\
 
 const withoutSecrets = (values: object): unknown =>
   JSON.parse(
-    JSON.stringify(values, (key, value: unknown) =>
-      SECRET.test(key) && !isName(value) ? '[removed]' : value,
-    ),
+    JSON.stringify(values, (key, value: unknown) => (SECRET.test(key) && !isName(value) ? REMOVED : value)),
   );
 
 export function writeRequest(

@@ -42,6 +42,7 @@ export const FILE = {
   /** Where an external agent's host takes its commands. */
   door: 'door.json',
   trajectory: 'trajectory.json',
+  checkpoints: 'checkpoints.json',
   tokens: 'tokens.json',
   sequences: 'sequences.json',
   routedExperts: 'routed_experts.npy',

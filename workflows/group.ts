@@ -11,11 +11,12 @@ import {
   workflowInfo,
 } from '@temporalio/workflow';
 import type { CheckedRequest } from '../activities/phases/check';
-import { asMember, groupResultOf, memberId, type Member } from '../core/advantages';
+import { asMember, groupResultOf, meanOf, memberId, type Member } from '../core/advantages';
 import { deadlines, type Deadlines } from '../core/deadlines';
 import { messageOf } from '../core/errors';
 import type { GroupRequest, GroupResult, GroupSpec } from '../core/group';
 import { SEARCH } from '../core/names';
+import { forkedFrom } from '../core/outcome';
 import type { Origin, PinnedTask, TrialSpec } from '../core/request';
 import { withOwnSeed } from '../core/sample';
 import { queuedAttributes, startOptions } from '../core/start';
@@ -54,9 +55,12 @@ export async function group(request: GroupRequest, origin: Origin = {}): Promise
       submitted_at: startTime.toISOString(),
       request_sha256,
     };
+    const scores = groupResultOf(identity, all, aborted ? 'aborted' : members.counted, Date.now());
+    const value = scores.rewards.length > 0 ? meanOf(scores.rewards) : null;
     const result = {
-      ...groupResultOf(identity, all, aborted ? 'aborted' : members.counted, Date.now()),
+      ...scores,
       task_sha256: members.pinned?.sha256,
+      ...(spec.fork_of && { fork_of: forkedFrom(spec.fork_of), value }),
     };
     await bookkeeping(`Record the result: ${result.rewards.length} of ${spec.n} scored`, (worker) =>
       worker.recordGroup(result),

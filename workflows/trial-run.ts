@@ -4,6 +4,7 @@ import {
   isCancellation,
   proxyActivities,
   setCurrentDetails,
+  upsertMemo,
   upsertSearchAttributes,
   workflowInfo,
 } from '@temporalio/workflow';
@@ -14,15 +15,17 @@ import type { CheckedRequest } from '../activities/phases/check';
 import type { Exported, PatchRef, Unavailable } from '../activities/phases/snapshot';
 import { creditedBlock } from '../core/credit/arrays';
 import { deadlines, type Budget, type Deadlines } from '../core/deadlines';
-import { TrialError } from '../core/errors';
+import { TrialError, type Loss } from '../core/errors';
+import type { Departure, Resumption } from '../core/moves';
 import { SEARCH, slotQueue } from '../core/names';
 import { resultOf, zeroVerdict, type Findings, type TrialIdentity, type Verdict } from '../core/outcome';
-import type { Origin, TrialRequest, TrialSpec } from '../core/request';
+import type { Origin, PinnedTask, TrialRequest, TrialSpec } from '../core/request';
 import type { TrialResult } from '../core/result';
-import { queuedAttributes } from '../core/start';
+import { PRIORITY_KEYS, queuedAttributes } from '../core/start';
 import type { StepPlan } from '../core/task-steps';
 import { bookkeeping, quickBookkeeping } from './bookkeeping';
 import { faultOf } from './failure';
+import { Headway } from './headway';
 import { inSlotQueue, onHost } from './options';
 import { pinTask } from './pin';
 
@@ -33,12 +36,16 @@ const MAX_REQUEUES = 2000;
 export class TrialRun {
   readonly spec: TrialSpec;
   readonly findings: Findings = { timings: {}, retries: [] };
+  readonly headway = new Headway();
   limits: Deadlines;
   /** Which of the task's [[steps]] is being worked on. */
   taskStep = 0;
   private readonly identity: TrialIdentity;
   private slot?: Slot;
   private hostIsLost = false;
+  /** Set if the trial's error is one that a move could mend. */
+  private loss?: Loss | undefined;
+  private pinned?: PinnedTask | undefined;
 
   private constructor(
     private readonly checked: CheckedRequest,
@@ -48,6 +55,7 @@ export class TrialRun {
     const { spec, request_sha256 } = checked;
     this.spec = spec;
     this.findings.regrade_of = spec.regrade_of;
+    this.findings.fork_of = spec.fork_of;
     this.identity = {
       id,
       task: spec.task,
@@ -70,6 +78,10 @@ export class TrialRun {
     return new TrialRun(checked, origin);
   }
 
+  get id(): string {
+    return this.identity.id;
+  }
+
   get plan(): StepPlan | undefined {
     return this.slot?.plan;
   }
@@ -77,13 +89,17 @@ export class TrialRun {
   async acquireSlot(): Promise<void> {
     if (this.checked.cancelled) CancellationScope.current().cancel();
     const { spec, identity } = this;
-    const origin = { ...this.origin, pinned: await pinTask(this.checked, this.limits) };
+    this.pinned ??= await pinTask(this.checked, this.limits);
+    const [origin, stay] = [{ ...this.origin, pinned: this.pinned }, this.findings.moves?.length];
     this.findings.task_sha256 = origin.pinned?.sha256;
-    const hosts = proxyActivities<SlotActivities>(
-      inSlotQueue(slotQueue(workflowInfo().taskQueue), this.limits),
-    );
-    const slot = await this.timed('queue', () => hosts.acquireSlot({ trial: identity, spec, origin }));
+    const hosts = proxyActivities<SlotActivities>({
+      ...inSlotQueue(slotQueue(workflowInfo().taskQueue), this.limits),
+      // It has had its place in the queue once.
+      ...(stay && { priority: { priorityKey: Math.max(PRIORITY_KEYS[spec.priority] - 1, 1) } }),
+    });
+    const slot = await this.timed('queue', () => hosts.acquireSlot({ trial: identity, spec, origin, stay }));
     this.slot = slot;
+    if (slot.task_sha256 !== undefined) this.pinned ??= { sha256: slot.task_sha256, dir: spec.task };
     this.findings.host = slot.host;
     // A host of the first release runs its own copy.
     this.findings.task_sha256 = slot.task_sha256;
@@ -101,7 +117,7 @@ export class TrialRun {
 
   /** Where no client waits, a wait for room on a cluster is like one for a slot: the deadline counts from its end. */
   async createSandbox(): Promise<void> {
-    for (let round = 0; ; round++) {
+    for (let round = 0; this.headway.resumption?.needsSandbox ?? true; round++) {
       const mayRequeue = !this.limits.has_backstop && round < MAX_REQUEUES;
       const outcome = await this.phase('create', 'work', 'Create the sandbox', (host, lease) =>
         mayRequeue ? host.createSandbox(lease, this.limits, round) : host.createSandbox(lease, this.limits),
@@ -109,6 +125,19 @@ export class TrialRun {
       if (outcome !== 'no_room') return;
       this.limits = this.deadlines();
     }
+  }
+
+  /** Takes a fork, or a trial that has moved, to where it goes on. */
+  async restoreCheckpoint(): Promise<void> {
+    const { findings, headway } = this;
+    const { kept = Number(this.spec.fork_of !== undefined), needsSandbox = true } = headway.resumption ?? {};
+    if (kept === 0) return;
+    const { taskStep, steps } = await this.phase('restore', 'work', 'Restore the checkpoint', (host, lease) =>
+      host.restoreCheckpoint(lease, this.limits, needsSandbox),
+    );
+    if (headway.isOver) return;
+    this.taskStep = taskStep;
+    findings.steps = steps.length > 0 ? steps : undefined;
   }
 
   beginStep(taskStep: number): Promise<Unready | null> {
@@ -121,9 +150,15 @@ export class TrialRun {
   async runAgent(): Promise<void> {
     const seconds = (this.limits.step_agent_ms?.[this.taskStep] ?? this.limits.agent_ms) / 1000;
     const summary = `Run the ${this.spec.agent.name} agent for up to ${seconds} s`;
-    const end = await this.phase('agent', 'work', summary, (host, lease) =>
-      host.runAgent(lease, this.limits, this.taskStep),
+    const earlierSteps = this.spec.checkpoints && this.findings.steps;
+    const end = await this.once('end', () =>
+      this.phase('agent', 'work', summary, (host, lease) =>
+        earlierSteps
+          ? host.runAgent(lease, this.limits, this.taskStep, earlierSteps)
+          : host.runAgent(lease, this.limits, this.taskStep),
+      ),
     );
+    this.headway.endedStep = this.taskStep;
     if (end.abandoned !== undefined) {
       this.findings.abort_reason = end.abandoned;
       throw new CancelledFailure(end.abandoned);
@@ -140,9 +175,13 @@ export class TrialRun {
     const patches =
       broken && !broken.usable
         ? { unavailable: `the sandbox broke: ${broken.detail}` }
-        : await this.optional(() =>
-            this.phase('snapshot', 'work', 'Export the patches', (host, lease) =>
-              host.snapshot(lease, this.taskStep, this.limits),
+        : await this.once('patches', () =>
+            this.optional(
+              () =>
+                this.phase('snapshot', 'work', 'Export the patches', (host, lease) =>
+                  host.snapshot(lease, this.taskStep, this.limits),
+                ),
+              { unlessLost: this.spec.checkpoints !== undefined },
             ),
           );
     if ('final' in patches) {
@@ -157,7 +196,9 @@ export class TrialRun {
     const zero = (detail: string): Verdict => zeroVerdict(`the sandbox broke: ${detail}`, { broken: detail });
     try {
       this.findings.verdict =
-        broken && !broken.usable ? zero(broken.detail) : await this.runVerifier(patches);
+        broken && !broken.usable
+          ? zero(broken.detail)
+          : await this.once('verdict', () => this.runVerifier(patches));
     } catch (error) {
       // A policy that breaks its sandbox must not escape its score that way.
       if (!broken || !(error instanceof TrialError) || error.kind !== 'verifier') throw error;
@@ -174,11 +215,12 @@ export class TrialRun {
   }
 
   /** For phases whose failure leaves the reward alone. */
-  async optional<T>(step: () => Promise<T>): Promise<T | Unavailable> {
+  async optional<T>(step: () => Promise<T>, { unlessLost = false } = {}): Promise<T | Unavailable> {
     try {
       return await step();
     } catch (error) {
-      if (!(error instanceof TrialError) || error.kind === 'host_lost') throw error;
+      if (!(error instanceof TrialError) || error.kind === 'host_lost' || (unlessLost && error.loss))
+        throw error;
       return { unavailable: error.message };
     }
   }
@@ -187,8 +229,7 @@ export class TrialRun {
     // A cancel can also surface as another failure, such as a dead worker's timeout.
     if (CancellationScope.current().consideredCancelled || isCancellation(error))
       this.findings.aborted = true;
-    else if (error instanceof TrialError)
-      this.findings.error ??= { kind: error.kind, message: error.message };
+    else if (error instanceof TrialError) this.noteError(error);
     else throw error;
   }
 
@@ -196,8 +237,35 @@ export class TrialRun {
     const done = await this.cleanUp('destroy', 'Destroy the sandboxes', (host, lease) =>
       host.destroySandboxes(lease),
     );
-    if (done)
-      this.noteAttempts('destroy', done.attempt, 'the worker was interrupted, or the engine did not answer');
+    if (!done) return;
+    this.noteAttempts('destroy', done.attempt, 'the worker was interrupted, or the engine did not answer');
+    this.loss &&= { ...this.loss, turns: done.turns };
+  }
+
+  /** What a move needs to know, if the trial has lost its host or sandbox since this was last asked. */
+  takeDeparture(): Departure | undefined {
+    const { loss, headway, spec, findings } = this;
+    this.loss = undefined;
+    const earlier = (findings.moves ?? []).map(({ cause, dropped_turns }) => ({ cause, dropped_turns }));
+    return (
+      loss && { ...loss, earlier, endedStep: headway.endedStep, needsSandbox: headway.needsSandbox(spec) }
+    );
+  }
+
+  /** Gives up the slot, and with it the error. The reaper of a host that is away finds the later stay in the memo. */
+  async vacate(resumption: Resumption): Promise<void> {
+    await this.cleanUp('release', 'Release the slot, to go on in another', (host, lease) =>
+      host.vacateSlot(lease),
+    );
+    upsertMemo({ stay: this.findings.moves?.length });
+    upsertSearchAttributes([
+      { key: SEARCH.host, value: null },
+      { key: SEARCH.status, value: 'queued' },
+    ]);
+    this.headway.resume(resumption);
+    this.slot = this.loss = this.findings.error = undefined;
+    this.hostIsLost = false;
+    this.limits = this.deadlines();
   }
 
   async releaseSlot(): Promise<void> {
@@ -217,6 +285,10 @@ export class TrialRun {
   }
 
   async record(): Promise<TrialResult> {
+    if (this.spec.checkpoints ?? this.spec.fork_of)
+      this.findings.checkpoints = await quickBookkeeping('List the checkpoints', (worker) =>
+        worker.listCheckpoints(this.id),
+      );
     const result = resultOf(this.identity, this.findings, Date.now());
     const outcome =
       result.status === 'scored' ? `reward ${result.reward}` : (result.error?.kind ?? 'no reward');
@@ -226,6 +298,22 @@ export class TrialRun {
     upsertSearchAttributes([{ key: SEARCH.status, value: result.status }]);
     setCurrentDetails(`${result.status}, ${outcome}, after ${result.turns} turns`);
     return result;
+  }
+
+  /** A move does not repeat a phase of the task's last step, unless it restores the sandbox. */
+  private async once<Key extends keyof Headway['last']>(
+    key: Key,
+    phase: () => Promise<NonNullable<Headway['last'][Key]>>,
+  ): Promise<NonNullable<Headway['last'][Key]>> {
+    const found = this.headway.last[key] ?? (await phase());
+    if (this.taskStep + 1 >= (this.plan?.steps.length ?? 1)) this.headway.last[key] = found;
+    return found;
+  }
+
+  private noteError({ kind, message, loss }: TrialError): void {
+    if (this.findings.error) return;
+    this.findings.error = { kind, message };
+    this.loss = loss;
   }
 
   private runVerifier(patches: Exported | Unavailable): Promise<Verdict> {
@@ -252,8 +340,7 @@ export class TrialRun {
     } catch (error) {
       if (!(error instanceof TrialError)) throw error;
       // Without its host the trial has no trajectory. The host's reaper cleans up if it returns.
-      if (error.kind === 'host_lost' || budget === 'release')
-        this.findings.error ??= { kind: error.kind, message: error.message };
+      if (error.kind === 'host_lost' || budget === 'release') this.noteError(error);
       else
         this.findings.retries.push({
           step: budget,
@@ -290,7 +377,7 @@ export class TrialRun {
         graceMs: this.limits.host_grace_ms,
         waitedMs: Date.now() - startedAt,
       });
-      this.hostIsLost ||= fault.kind === 'host_lost';
+      this.hostIsLost ||= fault.loss?.cause === 'host_lost';
       throw fault;
     } finally {
       timings[name] = Math.round(1000 * (timings[name] ?? 0) + Date.now() - startedAt) / 1000;

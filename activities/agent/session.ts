@@ -14,6 +14,7 @@ import {
 import type { Pauses } from '../../store/pauses';
 import { untilAborted } from '../../system/shared-work';
 import { WorkClock } from '../../system/work-clock';
+import type { Checkpointer } from '../checkpoint/checkpointer';
 import type { Policy, PolicyRequest, Refused, Unanswered } from '../policy/policy';
 import { SandboxBrokenError, type Command, type Sandbox } from '../sandbox/sandbox';
 import type { Attempt } from '../state/attempt';
@@ -59,6 +60,7 @@ export interface SessionParts {
   journal: Journal;
   sandbox: Sandbox;
   workspace: Workspace;
+  checkpointer: Checkpointer | undefined;
   pauses: Pauses;
   limits: Deadlines;
   user: string | undefined;
@@ -149,19 +151,36 @@ export class Session {
   }
 
   ask(policy: Policy, request: Pick<PolicyRequest, 'tools' | 'maxTokens'>): Promise<Reply> {
-    const { context, journal } = this.parts;
-    return journal.next('reply', this.turn, async () => {
-      if (request.tools && this.replies.length === 0) context.markers.keepOfferedTools(request.tools);
-      const answer = await this.sample(policy, {
-        ...request,
-        messages: messagesOf(journal.entries),
-        replies: this.replies,
-        mayHaveBeenSent: journal.isResuming,
-        signal: context.signal,
-      });
-      if ('refused' in answer) throw this.refusal(answer);
-      return { data: answer.reply, elapsedMs: answer.elapsedMs };
-    });
+    const { context, journal, checkpointer } = this.parts;
+    if (request.tools && this.replies.length === 0) context.markers.keepOfferedTools(request.tools);
+    checkpointer?.assertPrompted(policy, request.tools, journal.has('reply'));
+    return this.checkpointDuring(() =>
+      journal.next('reply', this.turn, async () => {
+        const answer = await this.sample(policy, {
+          ...request,
+          messages: messagesOf(journal.entries),
+          replies: this.replies,
+          mayHaveBeenSent: journal.isResuming,
+          signal: context.signal,
+        });
+        if ('refused' in answer) throw this.refusal(answer);
+        return { data: answer.reply, elapsedMs: answer.elapsedMs };
+      }),
+    );
+  }
+
+  /** Takes this turn's checkpoint, if it is due, while `idle` leaves the sandbox alone. The agent is not charged for it. */
+  async checkpointDuring<T>(idle: () => Promise<T>): Promise<T> {
+    const { context, journal, sandbox, checkpointer } = this.parts;
+    // With more than a reply on record, the sandbox is past this turn.
+    if (!checkpointer || journal.ahead.length > 1) return idle();
+    const moment = { turn: this.turn, entries: journal.entries, sandbox, signal: context.signal };
+    const { value, waitedMs } = await checkpointer.during(
+      { ...moment, isSampled: journal.ahead.length > 0, spareMs: () => this.spareMs() },
+      idle,
+    );
+    this.snapshotsMs += waitedMs;
+    return value;
   }
 
   /** One call of the policy, which the caller must record. `onHold` hears that a pause or an outage keeps it waiting. */
@@ -303,14 +322,15 @@ export class Session {
 
   /** Records the workspace as it is after `turn`. `label` tells several of one turn apart. */
   async snapshot(turn: number, label = String(turn)): Promise<void> {
-    const { journal, workspace, limits } = this.parts;
+    const { journal, workspace } = this.parts;
+    // A fork's parent took none here.
+    if ((journal.ahead[0]?.type ?? 'snapshot') !== 'snapshot') return;
     await journal.next('snapshot', turn, async () => {
       const previous = entriesOf(journal.entries, 'snapshot').at(-1)?.data;
       if (!previous) return { data: await workspace.baseline() };
       if ('unavailable' in previous) return { data: previous };
       const now = Date.now();
-      const spareMs = turnSnapshotMs(limits.agent_cutoff_at - now, this.ownTimeLeftMs(), this.snapshotsMs);
-      const data = await workspace.afterTurn(label, previous.tree, spareMs);
+      const data = await workspace.afterTurn(label, previous.tree, this.spareMs());
       this.snapshotsMs += Date.now() - now;
       return { data };
     });
@@ -321,6 +341,10 @@ export class Session {
     const left = this.rawTimeLeftMs();
     if (left < 10) throw this.outOfTime();
     return left;
+  }
+
+  private spareMs(): number {
+    return turnSnapshotMs(this.cutoffAt - Date.now(), this.ownTimeLeftMs(), this.snapshotsMs);
   }
 
   private allowedMs(limitMs: number, mayHaveBegun: boolean): number {

@@ -25,6 +25,8 @@ export interface Admission {
   trial: TrialIdentity;
   spec: TrialSpec;
   origin: Origin;
+  /** How often the trial has moved, if it has. */
+  stay?: number | undefined;
 }
 
 export interface Slot {
@@ -114,6 +116,8 @@ export async function acquireSlot(
     trial: admission.trial,
     run_id: workflowExecution?.runId ?? '',
     attempt,
+    stay: admission.stay,
+    admitted_at: Date.now(),
     temporal: host.temporal,
     spec,
     inputs: admission.origin.inputs,
@@ -128,7 +132,7 @@ export async function acquireSlot(
     secret: randomBytes(16).toString('hex'),
   });
   if (!lease) throw backInLine('has no slot for this trial');
-  host.admitted((Date.now() - Date.parse(admission.trial.submitted_at)) / 1000);
+  if (!admission.stay) host.admitted((Date.now() - Date.parse(admission.trial.submitted_at)) / 1000);
   return {
     host: host.id,
     queue: hostQueue(pool.task_queue, host.id),

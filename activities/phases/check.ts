@@ -3,9 +3,12 @@ import type { ServerTimeouts } from '../../core/deadlines';
 import { InputError } from '../../core/errors';
 import { requestDigest } from '../../core/identity';
 import type { Origin, PinnedTask, TrialSpec } from '../../core/request';
+import { beginLine, folderFor } from '../../store/checkpoints';
+import { completeFork, inheritLine } from '../../store/forks';
 import { withInputs } from '../../store/inputs';
 import { writeRequest } from '../../store/requests';
 import { FILE, wasCancelledEarly, type Store } from '../../store/store';
+import { useTask } from '../../store/tasks';
 import type { TaskPins } from '../task/pin';
 
 export interface CheckedRequest<Spec = TrialSpec> {
@@ -47,22 +50,46 @@ async function pin(
   return { task_hosts };
 }
 
+/** Gives a fork's task, which is its parent's content whatever the folder holds by now. */
+async function beginCheckpoints(
+  store: Store,
+  id: string,
+  spec: TrialSpec,
+  { group }: Origin,
+): Promise<PinnedTask | undefined> {
+  const folder = folderFor(activityInfo().workflowExecution?.runId ?? id);
+  if (spec.fork_of) {
+    const task = (await inheritLine(store, { id, folder, group }, spec, spec.fork_of))?.task;
+    if (task) await useTask(store, task.sha256);
+    return task;
+  }
+  if (spec.checkpoints && !('n' in spec)) await beginLine(store, id, folder);
+  return undefined;
+}
+
 /** Requests are parsed here rather than in workflow code, so that a change of schema never breaks a replay. */
 export async function checkRequest<Spec extends TrialSpec>(
   checker: Checker,
   id: string,
   origin: Origin,
-  parse: (origin: Origin) => Spec,
+  request: unknown,
+  parse: (request: unknown, origin: Origin) => Spec,
 ): Promise<CheckedRequest<Spec>> {
   const { store } = checker;
   const timeouts = origin.timeouts ?? checker.timeouts;
   try {
-    const spec = parse({ ...origin, timeouts });
+    // trialflow's own front ends have filled in a fork's request, and may have taken its inputs out.
+    const isComplete = origin.inputs !== undefined || origin.group !== undefined;
+    const spec = parse(isComplete ? request : await completeFork(store, id, request), {
+      ...origin,
+      timeouts,
+    });
     // Temporal forgets an id when its retention ends. The store does not.
     if (await store.has(id, FILE.result))
       throw new InputError(`The id "${id}" belongs to an earlier trial. Use a new id.`);
-    const pinning = await pin(checker, spec.task, origin);
     const whole = await withInputs(store, spec, origin.inputs);
+    const parents = await beginCheckpoints(store, id, whole, origin);
+    const pinning = await pin(checker, spec.task, { ...origin, pinned: parents ?? origin.pinned });
     await writeRequest(store, id, whole, origin.run);
     return {
       spec,

@@ -4,6 +4,7 @@ import type { SandboxProvider, Wait } from '../sandbox/sandbox';
 import type { Attempt } from '../state/attempt';
 import type { Journal } from '../state/journal';
 import type { LeaseData } from '../state/lease';
+import type { Spool } from '../state/spool';
 
 export type Terms = Omit<LeaseData, 'version' | 'trial' | 'run_id' | 'attempt' | 'temporal' | 'secret'>;
 
@@ -17,6 +18,8 @@ export interface PhaseContext extends Attempt, Terms {
   isClosed: () => boolean;
   /** Shown as `progress.waiting`. */
   reportWait: (wait: Wait | undefined) => void;
+  spool: Spool;
+  seedJournal: (entries: Entry[]) => Promise<void>;
   openJournal: () => Promise<Journal>;
   readJournal: () => Entry[];
 }

@@ -1,24 +1,29 @@
-import { ApplicationFailure } from '@temporalio/activity';
+import { activityInfo, ApplicationFailure } from '@temporalio/activity';
 import { arraysFor, type Credited } from '../../core/credit/arrays';
 import { clip, messageOf } from '../../core/errors';
-import type { Summary } from '../../core/outcome';
+import { forkedFrom, type Summary } from '../../core/outcome';
 import type { Place } from '../../core/pool';
 import { summarize } from '../../core/summary';
 import type { Trajectory } from '../../core/trajectory';
 import { FILE, readSequences, readTrajectory, type Store } from '../../store/store';
+import type { Uploads } from '../checkpoint/uploads';
 import { archiveTokens } from '../policy/tokens/archive';
 import type { SandboxProvider, SandboxRef } from '../sandbox/sandbox';
 import type { Lease } from '../state/lease';
 import type { Leases } from '../state/leases';
+import { sourceIn } from './checkpoints';
 import { FAULT_DELAYS_MS, type PhaseRunner } from './runner';
 
 const STOPPING_MS = 2000;
+/** The longest that cleanup waits for checkpoints that are on their way to the store. */
+const UPLOADING_MS = 30_000;
 
 /** The host that cleans up. */
 export interface Releaser {
   leases: Leases;
   phases: PhaseRunner;
   store: Store;
+  uploads: Uploads;
   provider(place: Place): SandboxProvider;
 }
 
@@ -42,10 +47,21 @@ export async function destroySandboxes(host: Releaser, lease: Lease): Promise<nu
   return refs.length;
 }
 
-/** The same as an activity. An engine that stays down has stopped its containers, and the reaper removes them when it is back. */
-export async function destroyOrGiveUp(host: Releaser, lease: Lease | null, attempt: number): Promise<void> {
+/**
+ * The same as an activity. An engine that stays down has stopped its containers, and the reaper removes them when it is back.
+ * For a trial that may move, it gives the turns that were played.
+ */
+export async function destroyOrGiveUp(
+  host: Releaser,
+  lease: Lease | null,
+  attempt: number,
+): Promise<{ turns?: number }> {
   try {
     if (lease) await destroySandboxes(host, lease);
+    if (!lease?.data.spec.checkpoints) return {};
+    const patienceMs = Math.min(UPLOADING_MS, activityInfo().scheduleToCloseTimeoutMs / 4);
+    await host.uploads.waitFor(sourceIn(lease), patienceMs);
+    return { turns: summarize(trajectoryIn(lease)).turns };
   } catch (error) {
     const nextRetryDelay = FAULT_DELAYS_MS[attempt - 1];
     throw ApplicationFailure.create({
@@ -58,11 +74,12 @@ export async function destroyOrGiveUp(host: Releaser, lease: Lease | null, attem
 }
 
 export function trajectoryIn(lease: Lease): Trajectory {
-  const { agent, policy } = lease.data.spec;
+  const { agent, policy, fork_of } = lease.data.spec;
   return {
     version: 1,
     agent: { name: agent.name, model: policy?.model },
     tools: lease.markers.offeredTools(),
+    fork_of: fork_of && forkedFrom(fork_of),
     entries: lease.readJournal().filter(({ type }) => type !== 'order'),
     retries: lease.outcomes.retries(),
   };
@@ -99,6 +116,6 @@ export async function releaseSlot(
   credited: Credited | undefined,
 ): Promise<Summary> {
   const summary = lease ? await archiveTrajectory(host, lease) : await storedSummary(host, id);
-  if (lease) for (const held of host.leases.all(id)) host.leases.free(held.name);
+  for (const held of host.leases.all(id)) if (held.stay === lease?.stay) host.leases.free(held.name);
   return credited ? { ...summary, credit_arrays: await describeArrays(host, id, credited) } : summary;
 }

@@ -1,6 +1,6 @@
 import type { Deadlines } from '../../core/deadlines';
 import { InputError } from '../../core/errors';
-import type { AgentEnd } from '../../core/outcome';
+import type { AgentEnd, StepFindings } from '../../core/outcome';
 import { hasPolicy } from '../../core/request';
 import type { StopReason } from '../../core/result';
 import { entriesOf } from '../../core/trajectory';
@@ -18,24 +18,27 @@ import { Cutoff, Session, Stop } from '../agent/session';
 import { openShell } from '../agent/shell';
 import { toolAgent } from '../agent/tool';
 import { watchSandbox } from '../agent/watch';
+import type { Checkpointer } from '../checkpoint/checkpointer';
 import { policyFor } from '../policy/choose';
 import type { Policy } from '../policy/policy';
 import type { TokenizerPlaces } from '../policy/tokens/load';
 import { asMounted } from '../programs/mounts';
 import { enterNetwork } from '../sandbox/housekeeping/network';
-import { SandboxBrokenError } from '../sandbox/sandbox';
+import { SandboxBrokenError, type Sandbox } from '../sandbox/sandbox';
 import { requestEnv } from '../task/host-env';
 import type { Task } from '../task/task';
 import { applyWork } from '../workspace/patches';
 import { carriesRest, listStart } from '../workspace/rest';
 import { asUnavailable, Scripts } from '../workspace/scripts';
 import { Workspace, type Taken } from '../workspace/workspace';
+import { checkpointerFor, sourceOf, type CheckpointServices } from './checkpoints';
 import type { PhaseContext } from './context';
 import { chargeToPolicy } from './evidence';
 import { MAIN, mainSandbox, taskIn } from './sandboxes';
+import { optionalEnd } from './snapshot';
 
 /** What the agent's phase needs beyond any other. */
-export interface AgentServices {
+export interface AgentServices extends CheckpointServices {
   pauses: Pauses;
   tokenizers: TokenizerPlaces;
   doorway: Doorway;
@@ -63,6 +66,7 @@ async function play(
     policyFor(spec, { keys: pool.policy_keys, tokenizers, store }, context);
   const trial = programTrial(session, context);
   if (trial) return programAgent(trial, await policy(), briefing(task, 'program'));
+  if (!hasPolicy(spec.agent.name)) await session.checkpointDuring(() => Promise.resolve());
   switch (spec.agent.name) {
     case 'nop':
       return 'submitted';
@@ -115,11 +119,21 @@ export async function runAgent(
   phase: PhaseContext,
   limits: Deadlines,
   services: AgentServices,
+  earlierSteps: StepFindings[],
 ): Promise<AgentEnd> {
   const spec = await withInputs(phase.store, phase.spec, phase.inputs);
   const own = taskIn(phase, MAIN);
   const task = { ...own, instruction: spec.instruction ?? own.instruction };
-  const end = await playOnce({ ...phase, spec }, task, limits, services);
+  const checkpointer = checkpointerFor(phase, services, earlierSteps);
+  const end = await playOnce({ ...phase, spec }, task, limits, { ...services, checkpointer });
+  if (spec.checkpoints) {
+    const endsAt = optionalEnd(phase);
+    const spareMs = (): number => endsAt - Date.now();
+    const open = (): Promise<Sandbox> => mainSandbox(phase);
+    await checkpointer?.atEnd(end, { entries: phase.readJournal(), signal: phase.signal, spareMs, open });
+    // Once the workflow knows of this end, no earlier checkpoint will do for a move.
+    await services.uploads.waitFor(sourceOf(phase), spareMs(), phase.signal);
+  }
   // After the journal has the ending, so that a submit which was answered cannot be lost.
   if (spec.agent.name === 'external')
     await noteDoor(phase, task, { ending: end.abandoned ?? end.stop_reason });
@@ -130,7 +144,7 @@ async function playOnce(
   phase: PhaseContext,
   task: Task,
   limits: Deadlines,
-  services: AgentServices,
+  { checkpointer, ...services }: AgentServices & { checkpointer: Checkpointer | undefined },
 ): Promise<AgentEnd> {
   const journal = await phase.openJournal();
   const watch = new AbortController();
@@ -145,6 +159,7 @@ async function playOnce(
       sandbox,
       limits,
       workspace,
+      checkpointer,
       pauses: services.pauses,
       labels: phase.spec.labels,
       user: task.agent.user,
@@ -175,13 +190,17 @@ async function playOnce(
     if (context.taskStep === 0) await session.snapshot(-1);
     if (carriesRest(context.spec)) await listStart(workspace.scripts);
     const start = entriesOf(journal.entries, 'snapshot')[0]?.data;
-    const { regrade_of, credit } = context.spec;
+    const { regrade_of, credit, checkpoints } = context.spec;
     if (start && regrade_of !== undefined)
       await restoreWork(context.store, regrade_of, workspace, start, task.agent.user);
 
+    const shed = async (): Promise<void> => {
+      if (credit) await workspace.giveUpTurns();
+      if (checkpoints) await checkpointer?.giveUp(sandbox);
+    };
     const overhead = {
       bytes: start && 'tree' in start ? (start.bytes ?? 0) : 0,
-      shed: credit ? (): Promise<void> => workspace.giveUpTurns() : undefined,
+      shed: (credit ?? checkpoints) && shed,
     };
     watchSandbox(sandbox, task.environment.storageMb, overhead, watch.signal).catch((error: unknown) =>
       watch.abort(error),

@@ -47,6 +47,7 @@ class Job {
 
   constructor(
     readonly lease: Lease,
+    readonly name: string,
     readonly doings: Doings,
     start: (job: Job) => Promise<PhaseOutcome>,
   ) {
@@ -105,7 +106,7 @@ export class PhaseRunner {
     const key = `${lease.name}/${phase.name}`;
     const job =
       this.jobs.get(key) ??
-      new Job(lease, new Doings(phase.name, cause), (started) =>
+      new Job(lease, phase.name, new Doings(phase.name, cause), (started) =>
         this.execute(lease, phase, attempt, started).finally(() => this.jobs.delete(key)),
       );
     this.jobs.set(key, job);
@@ -121,7 +122,8 @@ export class PhaseRunner {
         ? thrown
         : ApplicationFailure.create({ message: 'The worker stopped', category: 'BENIGN' });
     });
-    if (error) throw ApplicationFailure.nonRetryable(error.message, error.kind);
+    if (error)
+      throw ApplicationFailure.nonRetryable(error.message, error.kind, ...(error.loss ? [error.loss] : []));
     return value as T;
   }
 
@@ -131,8 +133,14 @@ export class PhaseRunner {
   }
 
   /** The phases that this process is running. */
-  running(): { lease: Lease; doings: Doings }[] {
+  running(): { lease: Lease; name: string; doings: Doings }[] {
     return [...this.jobs.values()];
+  }
+
+  /** Makes `error` the outcome of a phase that is running. Temporal's next attempt at it finds that. */
+  end(lease: Lease, name: string, error: NonNullable<PhaseOutcome['error']>): void {
+    lease.outcomes.settle(name, { error });
+    this.jobs.get(`${lease.name}/${name}`)?.controller.abort();
   }
 
   private noteRetry(lease: Lease, retry: Retry): void {
@@ -173,7 +181,8 @@ export class PhaseRunner {
       const message = clip(inTermsOfSource(messageOf(error), lease.data.task_dir, lease.data.pinned));
       const delayMs = FAULT_DELAYS_MS[faults];
       this.log.warn({ trial: lease.id, step: phase.name, attempt }, message);
-      if (error instanceof TrialError) outcome = { error: { kind: error.kind, message } };
+      if (error instanceof TrialError)
+        outcome = { error: { kind: error.kind, message, loss: error.loss?.cause } };
       else if (error instanceof DamagedError) outcome = { error: { kind: 'host_lost', message } };
       else if (error instanceof InputError) outcome = { error: { kind: 'task', message } };
       else if (delayMs === undefined) outcome = { error: { kind: phase.kind, message } };
@@ -212,6 +221,8 @@ export class PhaseRunner {
         this.noteRetry(lease, retry);
       },
       isClosed: () => lease.fence.isClosed,
+      spool: lease.spool,
+      seedJournal: (entries) => lease.seedJournal(entries),
       openJournal: () => lease.openJournal(own),
       readJournal: () => lease.readJournal(),
     };

@@ -68,7 +68,7 @@ function listed(blocks: Block[]): CreditBlock[] {
 }
 
 /** What no reward depends on must leave the verifier its time. */
-const optionalEnd = (context: PhaseContext): number =>
+export const optionalEnd = (context: PhaseContext): number =>
   Date.now() + optionalExportMs(context.deadlineAt - Date.now(), verifierLimitMs(context));
 
 class Exporter {
@@ -125,7 +125,10 @@ class Exporter {
     // Late writes, and those of a turn that was cut off before its snapshot, go to the last turn.
     const step = entries.findLast(({ type }) => ['reply', 'command', 'tool'].includes(type))?.turn ?? 0;
     const earlier: Snapshot[] = [];
-    for (const { turn, data } of entriesOf(entries, 'snapshot')) {
+    const snapshots = entriesOf(entries, 'snapshot');
+    const anew = snapshots.findLastIndex(({ data }) => 'tree' in data && data.anew);
+    for (const [at, { turn: listed, data }] of snapshots.slice(Math.max(anew, 0)).entries()) {
+      const turn = anew >= 0 && at === 0 ? listed - 1 : listed;
       if ('unavailable' in data)
         return { unavailable: `the snapshot after turn ${turn} failed: ${data.unavailable}` };
       if (turn >= step) continue;

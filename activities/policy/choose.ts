@@ -1,5 +1,5 @@
 import { TrialError } from '../../core/errors';
-import type { TrialSpec } from '../../core/request';
+import { isMilesSession, type TrialSpec } from '../../core/request';
 import { FILE, readStored, type Store } from '../../store/store';
 import type { Attempt } from '../state/attempt';
 import { ChatPolicy } from './chat';
@@ -7,7 +7,7 @@ import { llamacpp } from './engines/llamacpp';
 import { sglang } from './engines/sglang';
 import { vllm } from './engines/vllm';
 import { keyFor } from './http';
-import { isMilesSession, MilesSessionPolicy } from './miles-session';
+import { MilesSessionPolicy } from './miles-session';
 import type { Policy } from './policy';
 import { recordingSchema, ReplayPolicy } from './replay';
 import { TokenPolicy } from './token-policy';

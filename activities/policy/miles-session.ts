@@ -27,8 +27,6 @@ const engineErrorSchema = z.union([
   z.object({ object: z.literal('error') }),
 ]);
 
-export const isMilesSession = (baseUrl: string): boolean => /\/sessions\/[^/]+\/v1\/*$/.test(baseUrl);
-
 const compared = ({ content, reasoning_content, tool_calls }: Message): unknown[] => [
   content,
   reasoning_content,

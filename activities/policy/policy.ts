@@ -42,6 +42,8 @@ export interface Unanswered {
 export type PolicyAnswer = { reply: Reply; elapsedMs: number } | { stop: StopReason } | Refused | Unanswered;
 
 export interface Policy {
+  /** For a token-in, token-out policy: a digest that differs if its tokenizer or chat template does. */
+  tokenizerDigest?(): string;
   /** Whether the endpoint records one conversation, so that any other must be asked `aside`. */
   recordsOneConversation?(signal: AbortSignal): Promise<boolean>;
   /** Throws a TrialError of kind `policy_server` once retrying is of no use. */

@@ -1,4 +1,5 @@
 import { randomUUID } from 'node:crypto';
+import { digestOf } from '../../core/digest';
 import { clip, messageOf, TrialError } from '../../core/errors';
 import type { TrialSpec } from '../../core/request';
 import type { Message, Reply, TurnTokens } from '../../core/trajectory';
@@ -16,6 +17,8 @@ import { parseReply } from './tokens/tool-calls';
 const DEFAULT_REPLY_TOKENS = 32_768;
 const [MOST_CHARACTERS_PER_TOKEN, LONG_CONTEXT] = [16, 2 ** 18];
 const STATED_CONTEXT = /(?:context length|model length|max_model_len)\D{0,20}(\d+)/i;
+
+const PROBE = { role: 'user', content: 'def probe():\n\treturn 12345  # naïve 中文' };
 
 export interface TokenPolicyParts {
   engine: Engine;
@@ -80,6 +83,17 @@ export class TokenPolicy extends EndpointPolicy {
         'The chat template writes tool calls in no known way. Set policy.tool_format, or use agent.actions "text".',
       );
     return super.reply(request);
+  }
+
+  tokenizerDigest(): string {
+    const { tokenizer } = this.parts;
+    const { stopIds } = tokenizer;
+    try {
+      // A first prompt would not do: some templates write the date in it.
+      return digestOf(tokenizer.extension(stopIds.slice(0, 1), { role: 'assistant', content: '' }, [PROBE]));
+    } catch {
+      return digestOf(stopIds);
+    }
   }
 
   protected async exchange(request: PolicyRequest, signal: AbortSignal): Promise<Exchange> {

@@ -16,7 +16,7 @@ export interface Venue {
   allowEnv: string[];
 }
 
-interface Wanted extends Pick<TrialSpec, 'guards' | 'regrade_of' | 'instruction' | 'env'> {
+interface Wanted extends Pick<TrialSpec, 'guards' | 'regrade_of' | 'instruction' | 'env' | 'checkpoints'> {
   agent: { name: string };
   verify?: TrialSpec['verify'];
 }
@@ -53,6 +53,8 @@ export function obstacles(task: Task, wanted: Wanted, venue: Venue): string[] {
     return [
       'One "instruction" cannot stand for the several steps of this task. Upload an edited task instead.',
     ];
+  if (wanted.checkpoints && task.environment.composeFile !== undefined)
+    return ['"checkpoints" does not go with a Compose task: the state of its other services cannot be kept.'];
   return [
     ...failureOf(() => requestEnv(wanted.env, venue.allowEnv)),
     ...new Set(steps.flatMap((step) => stepObstacles(guarded(step, guards), wanted.agent.name, venue))),

@@ -172,8 +172,11 @@ export class BuildError extends TrialError {
 
 /** The sandbox went away through no doing of what ran in it. */
 export class SandboxLostError extends TrialError {
-  constructor(detail: string) {
-    super('sandbox', `The sandbox was lost: ${detail}`);
+  /** With `mayBeOwnDoing`, what ran in it cannot be ruled out as the cause. The trial then does not move, which would be a second try. */
+  constructor(detail: string, { mayBeOwnDoing = false } = {}) {
+    super('sandbox', `The sandbox was lost: ${detail}`, {
+      loss: mayBeOwnDoing ? undefined : { cause: 'sandbox_lost' },
+    });
   }
 }
 

@@ -11,6 +11,7 @@ import { listDir, readIntact, writeOnce } from '../../system/files';
  *   journal.N                          journal.ts
  *   outcome-PHASE, fault-PHASE.N,
  *   retries.jsonl                      outcomes.ts
+ *   checkpoints/                       spool.ts
  *   the rest                           markers.ts
  *
  * A file that is empty or plain text has the version of its lease.

@@ -47,6 +47,16 @@ function readSteps(folder: Folder, end: number): Entry[] {
 
 export const readJournal = (folder: Folder): Entry[] => readSteps(folder, Infinity);
 
+/** Writes a checkpoint's entries, as if an attempt before the first had. Each task step's close with its `end`. */
+export async function seedJournal(folder: Folder, entries: Entry[]): Promise<void> {
+  for (let [step, from] = [0, 0]; from < entries.length; step++) {
+    const to = entries.findIndex(({ type }, at) => at >= from && type === 'end') + 1 || entries.length;
+    const path = folder.path(`${folder.at(step).scoped('journal')}.0`);
+    await writeAtomic(path, [HEADER, ...entries.slice(from, to)].map(line).join(''));
+    from = to;
+  }
+}
+
 /**
  * The agent loop's memory. A retry runs the loop from its start, and gets recorded entries back instead of redoing them.
  *
@@ -98,13 +108,21 @@ export class Journal {
     return this.writer.attempt > 1 && this.entries.length === this.earlier.length + this.recorded.length;
   }
 
+  /** The recorded entries that the loop has not come past. */
+  get ahead(): Entry[] {
+    return this.recorded.slice(this.entries.length - this.earlier.length);
+  }
+
   /** The next entry: the recorded one if there is one, else what `produce` gives, once that is written. */
   async next<T extends Entry['type']>(
     type: T,
     turn: number,
     produce: () => Promise<{ data: EntryData[T]; elapsedMs?: number }>,
   ): Promise<EntryData[T]> {
-    let entry = this.recorded[this.entries.length - this.earlier.length];
+    const upcoming = (): Entry | undefined => this.recorded[this.entries.length - this.earlier.length];
+    let entry = upcoming();
+    // A fork may have inherited snapshots that its own loop does not take.
+    for (; entry?.type === 'snapshot' && type !== 'snapshot'; entry = upcoming()) this.entries.push(entry);
     if (!entry) {
       this.writer.assertCurrent();
       const { data, elapsedMs = 0 } = await produce();
@@ -124,7 +142,7 @@ export class Journal {
 
   /** For an agent that kept running while its worker was away, and so is not run again from its start. */
   catchUp(): void {
-    for (const entry of this.recorded.slice(this.entries.length - this.earlier.length)) {
+    for (const entry of this.ahead) {
       this.entries.push(entry);
       this.elapsedMs += entry.elapsed_ms;
     }

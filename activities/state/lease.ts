@@ -9,9 +9,10 @@ import { trialResultSchema } from '../../core/result';
 import type { Entry } from '../../core/trajectory';
 import { Fence } from './fence';
 import type { Folder } from './folder';
-import { Journal, readJournal, type Writer } from './journal';
+import { Journal, readJournal, seedJournal, type Writer } from './journal';
 import { Markers } from './markers';
 import { Outcomes } from './outcomes';
+import { Spool } from './spool';
 
 export const leaseSchema = z.object({
   version: z.literal(1),
@@ -26,6 +27,9 @@ export const leaseSchema = z.object({
   run_id: z.string(),
   /** The attempt of the acquiring activity that took the slot. */
   attempt: z.int(),
+  /** How often the trial had moved. */
+  stay: z.int().optional(),
+  admitted_at: z.number().optional(),
   temporal: z.string(),
   spec: trialRequestSchema,
   inputs: inputsRefSchema.optional(),
@@ -55,6 +59,7 @@ export class Lease {
   readonly fence: Fence;
   readonly outcomes: Outcomes;
   readonly markers: Markers;
+  readonly spool: Spool;
 
   constructor(
     private readonly folder: Folder,
@@ -63,6 +68,7 @@ export class Lease {
     this.fence = new Fence(folder);
     this.outcomes = new Outcomes(folder);
     this.markers = new Markers(folder);
+    this.spool = new Spool(folder);
   }
 
   get id(): string {
@@ -71,6 +77,10 @@ export class Lease {
 
   get name(): string {
     return basename(this.folder.dir);
+  }
+
+  get stay(): number {
+    return this.data.stay ?? 0;
   }
 
   get taskStep(): number {
@@ -93,6 +103,10 @@ export class Lease {
 
   openJournal(writer: Writer): Promise<Journal> {
     return Journal.open(this.folder, writer);
+  }
+
+  seedJournal(entries: Entry[]): Promise<void> {
+    return seedJournal(this.folder, entries);
   }
 
   /** What all of the task's steps have recorded. */

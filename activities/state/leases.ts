@@ -34,12 +34,13 @@ export class Leases {
   /** Null if the host is full, or holds a slot for this id that is not an earlier attempt's. */
   take(data: LeaseData): Lease | null {
     const held = this.all(data.trial.id);
-    // A later attempt's means that this one was frozen. Another run's has sandboxes of the same names, until it is reaped.
-    if (held.some((lease) => lease.data.run_id !== data.run_id || lease.data.attempt >= data.attempt))
-      return null;
+    // A later attempt's means that this one was frozen. Another run's or stay's has sandboxes of the same names, until it is reaped.
+    const isInTheWay = ({ data: other }: Lease): boolean =>
+      other.run_id !== data.run_id || other.stay !== data.stay || other.attempt >= data.attempt;
+    if (held.some(isInTheWay)) return null;
     // An earlier attempt took a slot and died before it could say so.
     for (const lease of held) this.free(lease.name);
-    const dir = join(this.dir, `${data.trial.id}@${data.attempt}`);
+    const dir = join(this.dir, `${data.trial.id}@${data.stay ? `${data.stay}.` : ''}${data.attempt}`);
     const draft = temporaryBeside(dir);
     mkdirSync(draft, { recursive: true });
     try {

@@ -1,6 +1,7 @@
 import { randomUUID } from 'node:crypto';
 import { existsSync } from 'node:fs';
 import { mkdir, readFile } from 'node:fs/promises';
+import { basename } from 'node:path';
 import { z } from 'zod';
 import { sha256 } from '../../core/digest';
 import { assertKnownVersion } from '../../core/stored';
@@ -51,6 +52,10 @@ export class Markers {
     return new Mark(this.folder.path(this.folder.scoped(`mcp-${sha256(name)}`)));
   }
 
+  get hasChangedServer(): boolean {
+    return this.folder.files().some((name) => name.startsWith('mcp-'));
+  }
+
   toolset(): Once {
     return this.once('tools.json');
   }
@@ -90,10 +95,14 @@ export class Markers {
   /** Keeps rows of routed experts, and returns a name for them. They are bare int16, so the name has the version. */
   async saveRouting(rows: Int16Array): Promise<string> {
     const name = `routing/${randomUUID()}.v1`;
+    await this.putRouting(name, new Uint8Array(rows.buffer, rows.byteOffset, rows.byteLength));
+    return name;
+  }
+
+  async putRouting(name: string, bytes: Uint8Array): Promise<void> {
     // Not recursive, which would bring a freed lease back.
     await mkdir(this.folder.path('routing')).catch(() => undefined);
-    await writeAtomic(this.folder.path(name), new Uint8Array(rows.buffer, rows.byteOffset, rows.byteLength));
-    return name;
+    await writeAtomic(this.folder.path(`routing/${basename(name)}`), bytes);
   }
 
   readRouting(name: string): Promise<Buffer> {

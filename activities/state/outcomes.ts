@@ -1,6 +1,6 @@
 import { appendFileSync } from 'node:fs';
 import { z } from 'zod';
-import { ERROR_KINDS } from '../../core/errors';
+import { ERROR_KINDS, LOSS_CAUSES } from '../../core/errors';
 import { retrySchema, type Retry } from '../../core/result';
 import { parseIntact, versionSchema } from '../../core/stored';
 import { readIntact, readText, writeOnce } from '../../system/files';
@@ -9,7 +9,9 @@ import { wholeLines, type Folder } from './folder';
 const outcomeSchema = z.object({
   version: versionSchema,
   value: z.unknown().optional(),
-  error: z.object({ kind: z.enum(ERROR_KINDS), message: z.string() }).optional(),
+  error: z
+    .object({ kind: z.enum(ERROR_KINDS), message: z.string(), loss: z.enum(LOSS_CAUSES).optional() })
+    .optional(),
 });
 export type PhaseOutcome = Omit<z.output<typeof outcomeSchema>, 'version'>;
 

@@ -5,7 +5,7 @@ import type { Pool } from '../../core/pool';
 import { selectedTools, type TrialSpec } from '../../core/request';
 import { versionSchema } from '../../core/stored';
 import { untilAborted } from '../../system/shared-work';
-import { SandboxBrokenError } from '../sandbox/sandbox';
+import { SandboxBrokenError, SandboxLostError } from '../sandbox/sandbox';
 import type { Attempt } from '../state/attempt';
 import { BUILTINS } from './builtins';
 import { commandTool } from './command';
@@ -64,7 +64,7 @@ async function taskTool(
 
 function orFailTrial<T>(what: string, loading: Promise<T>, signal: AbortSignal): Promise<T> {
   const blamed = loading.catch((error: unknown) => {
-    if (error instanceof SandboxBrokenError) throw error;
+    if (error instanceof SandboxBrokenError || error instanceof SandboxLostError) throw error;
     throw new TrialError('sandbox', `${what} cannot be used: ${messageOf(error)}`);
   });
   return untilAborted(blamed, signal);

@@ -26,7 +26,7 @@ enter() {
 # What credit needs is kept apart, in $turns. It reads the baseline's objects, and nothing else reads its own.
 use_turns() {
   [[ ! -f $turns ]] || fail "the turns' snapshots were given up, to keep the sandbox within its storage"
-  if [[ ! -d $turns ]]; then
+  if [[ ! -f $turns/objects/info/alternates ]]; then
     mkdir -p "$turns/objects/info" && echo ../../git/objects >"$turns/objects/info/alternates" || exit 1
   fi
   export GIT_OBJECT_DIRECTORY=$turns/objects

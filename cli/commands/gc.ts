@@ -4,6 +4,7 @@ import { Leases } from '../../activities/state/leases';
 import { TaskCache } from '../../activities/task/cache';
 import { messageOf } from '../../core/errors';
 import { megabytes, plural } from '../../reports/text';
+import { sweepCheckpoints } from '../../store/checkpoints';
 import { pruneLive } from '../../store/live';
 import { Retention } from '../../workers/host/retention';
 import { amount, parseFlags } from '../options/flag-values';
@@ -26,6 +27,8 @@ export function main(_args: string[], flags: unknown): Promise<number> {
     console.log(
       `In the store: ${plural(tasks.count, 'task')} that no trial refers to (${megabytes(tasks.bytes)}).`,
     );
+    const orphans = await sweepCheckpoints(store, Date.now() - LEAST_AGE_MS);
+    if (orphans > 0) console.log(`Also checkpoints that no trial refers to (${megabytes(orphans)}).`);
     const copies = await retention.removeCopies(before);
     const images = await provider.prune(before).catch((error: unknown) => {
       console.error(`Cannot look at the images: ${messageOf(error)}`);

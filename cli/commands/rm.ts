@@ -8,6 +8,7 @@ import { InputError } from '../../core/errors';
 import { parseTrialId } from '../../core/request';
 import { sum } from '../../core/scoreboard';
 import { megabytes, plural } from '../../reports/text';
+import { removeWithCheckpoints } from '../../store/checkpoints';
 import { drawId, lastDraw, nextDrawId, readRun } from '../../store/runs';
 import { FILE, readGroup } from '../../store/store';
 import { TrialIndex } from '../../store/trial-index';
@@ -66,6 +67,7 @@ export function main(args: string[], flags: unknown): Promise<number> {
       console.log('Nothing was deleted.');
       return 1;
     }
+    let freed = 0;
     const remove = async (workflowId: string): Promise<void> => {
       // Or Temporal would still answer for it.
       if (await describe(client, workflowId))
@@ -73,11 +75,14 @@ export function main(args: string[], flags: unknown): Promise<number> {
           namespace: client.options.namespace,
           workflowExecution: { workflowId },
         });
-      await store.remove(workflowId);
+      const bytes = await removeWithCheckpoints(store, workflowId);
+      freed += bytes;
     };
     for (const ids of stages) await Promise.all(ids.map((id) => few(() => remove(id))));
     await new TrialIndex(store, settings.dataDir, () => undefined).read(stages.flat());
-    console.log(`Deleted ${what}. "trialflow gc" frees the tasks and images that nothing uses.`);
+    console.log(
+      `Deleted ${what}${freed > 0 ? `, and ${megabytes(freed)} of checkpoints that no fork uses` : ''}. "trialflow gc" frees the tasks and images that nothing uses.`,
+    );
     return 0;
   });
 }

@@ -154,6 +154,7 @@ export const batchFlags = (command: Command): Command =>
     ],
     ['--command-timeout <seconds>', "(default: the agent config's, else 30)"],
     ['--no-login-shell', "keep a login shell's environment from the agent's commands"],
+    ['--checkpoint-every <turns>', 'keep checkpoints, to fork trials and to outlive a lost host'],
     ['--credit', 'verify again without one edit, to learn what it was worth'],
     ['--credit-rule <rule>', 'strict (the default) or net; implies --credit'],
     ['--credit-blocks <which>', 'one (the default) or all; implies --credit'],

@@ -37,6 +37,7 @@ export const runSchema = gradingSchema.extend({
   creditBlocks: oneOf('one', 'all'),
   creditUtility: oneOf('report', 'reward'),
   creditKey: z.string().optional(),
+  checkpointEvery: count.optional(),
   label: pairs,
   name: idSchema.optional(),
   json: z.boolean().default(false),
@@ -96,7 +97,7 @@ export function requestFrom(
   task: string,
   recording: Recording | undefined,
 ): Record<
-  keyof Omit<TrialRequest, keyof Inputs | 'limits' | 'extra_info' | 'priority' | 'regrade_of'>,
+  keyof Omit<TrialRequest, keyof Inputs | 'limits' | 'extra_info' | 'priority' | 'regrade_of' | 'fork_of'>,
   unknown
 > & {
   limits?: object;
@@ -128,6 +129,7 @@ export function requestFrom(
     tool_selection: flags.tool,
     ...gradingFrom(flags),
     credit: flags.credit || Object.values(credit).some(Boolean) ? credit : undefined,
+    checkpoints: flags.checkpointEvery && { every_turns: flags.checkpointEvery },
     labels: flags.label,
   };
 }

@@ -196,8 +196,12 @@ export class Stage extends Deployment {
   /** Runs a command in the trial's container, behind trialflow's back, and returns its output. */
   async inside(id: string, command: string) {
     const [{ Id }] = await this.containers(id);
+    return this.inContainer(Id, command);
+  }
+
+  async inContainer(containerId: string, command: string) {
     const exec = await new Docker()
-      .getContainer(Id)
+      .getContainer(containerId)
       .exec({ Cmd: ['bash', '-c', command], AttachStdout: true, Tty: true });
     return text(await exec.start({ Tty: true }));
   }

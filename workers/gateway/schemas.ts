@@ -74,9 +74,9 @@ export function documentedRoutes(app: FastifyInstance, declare: (api: Api) => vo
   });
 
   void app.register((api, _options, done) => {
-    // Fastify's own validation cannot tell a missing body from null, so the hook parses instead.
+    // Fastify's own validation cannot tell a missing body from null, so this hook parses instead. It follows a route's own `preValidation`.
     api.setValidatorCompiler(() => () => true);
-    api.addHook('preValidation', (request, _reply, next) => {
+    api.addHook('preHandler', (request, _reply, next) => {
       const { querystring, params, body } = request.routeOptions.schema ?? {};
       if (querystring instanceof z.ZodType)
         request.query = parseInput(querystring, request.query, 'Invalid query');

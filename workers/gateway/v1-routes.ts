@@ -1,3 +1,4 @@
+import type { FastifyRequest } from 'fastify';
 import { z } from 'zod';
 import { taskDirIn } from '../../activities/task/find';
 import { offersTools } from '../../activities/task/task';
@@ -12,6 +13,7 @@ import { digestIn, GROUP_LABEL, labelsFromTerms, RUN_LABEL } from '../../core/na
 import { parseInput } from '../../core/parse';
 import { labelsSchema, trialRequestSchema, type PinnedTask, type TrialSpec } from '../../core/request';
 import { pendingTrialSchema, STATUSES, trialResultSchema } from '../../core/result';
+import { completeFork } from '../../store/forks';
 import { FILE } from '../../store/store';
 import { cancelLabelled } from '../../temporal/visibility';
 import type { Gateway } from './gateway';
@@ -103,15 +105,18 @@ function lifecycleRoutes<Result extends Final, Pending extends { status: string 
       429: failure('The queue is full.'),
     },
   };
-  app.put(path, { schema: submit }, async (request, reply) => {
+  const preValidation = async (request: FastifyRequest): Promise<void> => {
+    request.body = await completeFork(runs.store, (request.params as { id: string }).id, request.body);
+  };
+  app.put(path, { schema: submit, preValidation }, async (request, reply) => {
     const { id } = request.params;
     const spec: TrialSpec & Partial<GroupSpec> = runs.parse(id, request.body, origin);
     let pinned: PinnedTask | undefined;
     try {
       gateway.shelf.assertKnown(spec.agent.name);
       // A gateway without the tasks leaves this to the host that admits the trial.
-      const isStored = digestIn(spec.task) !== undefined;
-      if (isStored) pinned = await gateway.pins.find(undefined, spec.task);
+      const isStored = digestIn(spec.task) !== undefined || spec.fork_of !== undefined;
+      if (isStored && !spec.fork_of) pinned = await gateway.pins.find(undefined, spec.task);
       const dir =
         isStored || gateway.tasksDir === undefined ? undefined : taskDirIn(gateway.tasksDir, spec.task);
       const isOpen = spec.agent.name === 'tool' && (dir === undefined ? isStored : offersTools(dir));
@@ -123,7 +128,7 @@ function lifecycleRoutes<Result extends Final, Pending extends { status: string 
         throw error instanceof NotFoundError ? refusal : error;
       });
     }
-    pinned ??= await gateway.pins.pinNamed(gateway.tasksDir, spec.task);
+    if (!spec.fork_of) pinned ??= await gateway.pins.pinNamed(gateway.tasksDir, spec.task);
     const { [RUN_LABEL]: run, [GROUP_LABEL]: group } = spec.labels;
     const batch = run !== undefined && spec.n === undefined && { run, group };
     const created = await runs.submit(id, spec, { ...origin, pinned, ...batch });

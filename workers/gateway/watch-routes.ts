@@ -1,8 +1,8 @@
 /** What a trial was asked, is doing and was told. */
 import { z } from 'zod';
 import { NotFoundError } from '../../client/errors';
-import { requestOf, trajectoryNow } from '../../client/watching';
-import { isFinal } from '../../core/result';
+import { checkpointsOf, requestOf, trajectoryNow } from '../../client/watching';
+import { checkpointsSchema, isFinal } from '../../core/result';
 import { trajectorySchema } from '../../core/trajectory';
 import { storedRequestSchema } from '../../store/requests';
 import { FILE, readVerifierOutput } from '../../store/store';
@@ -34,6 +34,16 @@ export function watchRoutes(app: Api, { trials }: Gateway): void {
     response: { 200: storedRequestSchema.extend({ tools }).describe('Once a worker has read it.') },
   };
   app.get('/v1/trials/:id/request', { schema: request }, ({ params }) => requestOf(trials, params.id));
+
+  const checkpoints = {
+    operationId: 'getCheckpoints',
+    summary: 'The turns that it can be forked at.',
+    params: idParams,
+    response: { 200: checkpointsSchema.describe('Those so far, while it runs.') },
+  };
+  app.get('/v1/trials/:id/checkpoints', { schema: checkpoints }, ({ params }) =>
+    checkpointsOf(trials, params.id),
+  );
 
   const verifier = {
     operationId: 'getVerifierOutput',

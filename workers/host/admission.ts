@@ -15,6 +15,9 @@ const RECHECK_MS = 250;
 /** While this file exists, no process of the host admits a trial. */
 export const drainFile = (dataDir: string): string => join(dataDir, 'drained');
 
+/** While this one exists too, its trials that have checkpoints move to other hosts. */
+export const moveFile = (dataDir: string): string => join(dataDir, 'moving');
+
 export async function freeDiskMb(path: string): Promise<number> {
   const { bavail, bsize } = await statfs(path);
   return Math.floor((bavail * bsize) / 2 ** 20);

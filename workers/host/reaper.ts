@@ -5,7 +5,7 @@ import type { Host } from '../../activities';
 import { archiveTrajectory, destroySandboxes } from '../../activities/phases/release';
 import type { Lease } from '../../activities/state/lease';
 import { trialIdOf } from '../../activities/state/leases';
-import { describe } from '../../client/describe';
+import { describe, stayOf } from '../../client/describe';
 import { MAX_SECONDS } from '../../core/deadlines';
 import { SEARCH } from '../../core/names';
 import { resultOf } from '../../core/outcome';
@@ -90,8 +90,13 @@ export class Reaper {
   }
 
   private async review(lease: Lease): Promise<void> {
-    const { trial, run_id, temporal, pinned } = lease.data;
+    const { trial, run_id, temporal, pinned, spec } = lease.data;
     const workflow = await describe(this.client, trial.id, run_id);
+    if (workflow && stayOf(workflow) > lease.stay) {
+      this.metrics.countReaped(await destroySandboxes(this.host, lease));
+      this.host.leases.free(lease.name);
+      return this.log.warn({ trial: trial.id }, 'Reaped the slot of a trial that has moved');
+    }
     if (workflow?.status.name === 'RUNNING') {
       if (this.isSuperseded(lease, workflow)) this.host.leases.free(lease.name);
       return;
@@ -122,6 +127,7 @@ export class Reaper {
           aborted: true,
           host: this.host.id,
           task_sha256: pinned?.sha256,
+          fork_of: spec.fork_of,
           summary: summary ?? undefined,
           timings: {},
           retries: [],

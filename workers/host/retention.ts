@@ -3,6 +3,7 @@ import type { Host } from '../../activities';
 import { GROUP_WORKFLOW, TRIAL_WORKFLOW } from '../../core/names';
 import type { Place } from '../../core/pool';
 import { nullIfDamaged, passOver } from '../../core/stored';
+import { removeWithCheckpoints } from '../../store/checkpoints';
 import { pruneLive } from '../../store/live';
 import { EARLY_CANCEL_MS, FILE, readResult } from '../../store/store';
 import { removeTask, tasksUnusedSince } from '../../store/tasks';
@@ -50,7 +51,8 @@ export class Retention {
   private async removeTrials(before: number): Promise<void> {
     const { store, leases } = this.host;
     for (const file of [FILE.result, FILE.group, FILE.run])
-      for (const { id, writtenAt } of await store.list(file)) if (writtenAt < before) await store.remove(id);
+      for (const { id, writtenAt } of await store.list(file))
+        if (writtenAt < before) await removeWithCheckpoints(store, id);
     for (const { id, writtenAt } of await store.list(FILE.cancelled)) {
       const neverCame = !(await store.has(id, FILE.result)) && !leases.trialIds().has(id);
       if (neverCame && writtenAt < before - EARLY_CANCEL_MS) await store.remove(id);

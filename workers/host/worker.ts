@@ -1,10 +1,13 @@
 import { NativeConnection, type Worker } from '@temporalio/worker';
+import { existsSync } from 'node:fs';
 import { hostname } from 'node:os';
 import { setTimeout as sleep } from 'node:timers/promises';
 import type { Logger } from 'pino';
 import { Registry } from 'prom-client';
 import type { Host } from '../../activities';
+import { Uploads } from '../../activities/checkpoint/uploads';
 import { Canaries } from '../../activities/phases/canary';
+import { evictReady } from '../../activities/phases/checkpoints';
 import { Provisioner } from '../../activities/phases/provision';
 import { PhaseRunner } from '../../activities/phases/runner';
 import { Shelf } from '../../activities/programs/shelf';
@@ -21,7 +24,7 @@ import type { Store } from '../../store/store';
 import { repeat } from '../../system/repeat';
 import type { Temporal } from '../../temporal/connect';
 import { hostsWithTasks } from '../../temporal/workers';
-import { Admission } from './admission';
+import { Admission, drainFile, moveFile } from './admission';
 import { abandonedPools, notePool } from './batch-pools';
 import { HostDoorway } from './doorway';
 import { finishTrials } from './drain';
@@ -34,6 +37,7 @@ import type { HostSettings } from './settings';
 import { takeOver } from './takeover';
 
 const ADMISSION_REVIEW_MS = 2000;
+const EVICTION_MS = 200;
 const SWEEP_MS = 5000;
 const RETENTION_MS = 600_000;
 /** Stopping needs Temporal's answer. Without it, the trials are as resumable as after a crash. */
@@ -98,6 +102,8 @@ export class HostWorker {
       phases: new PhaseRunner(store, provider, log, this.metrics),
       admitted: (seconds) => this.metrics.admitted(seconds),
       store,
+      uploads: new Uploads(store, (trial, message) => log.warn({ trial }, message)),
+      isLeaving: () => [drainFile, moveFile].every((file) => existsSync(file(settings.dataDir))),
       provider,
       pauses: (taskQueue) => remembered(this.pauses, taskQueue, () => new Pauses(store, taskQueue)),
       recorded: (result) => {
@@ -131,6 +137,10 @@ export class HostWorker {
       () => reaper.pauseMs,
       () => reaper.sweepLeases(),
     );
+    this.every('move trials', EVICTION_MS, () => {
+      if (host.isLeaving()) evictReady(host.id, host.phases, this.log);
+      return Promise.resolve();
+    });
     this.every('news', NEWS_MS, () => putNews(host.store, this.news(pool)));
     this.every('adopt pools', SWEEP_MS, async () => {
       for (const abandoned of await abandonedPools(settings.dataDir, host, temporal.client))

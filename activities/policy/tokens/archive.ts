@@ -1,3 +1,4 @@
+import { firstOwnTurn } from '../../../core/checkpoints';
 import type { TrialSpec } from '../../../core/request';
 import { sequencesIn } from '../../../core/sequences';
 import { TokenTrajectory, type StoredTokens } from '../../../core/tokens';
@@ -10,16 +11,19 @@ import { toNpy } from './routing';
 export async function archiveTokens(
   store: Store,
   id: string,
-  { policy, limits, credit }: TrialSpec,
+  spec: TrialSpec,
   entries: Entry[],
   markers: Markers,
 ): Promise<void> {
+  const { policy, limits, credit } = spec;
   const shape = policy?.routed_experts;
   const found = sequencesIn(entries).filter(({ own }) => own[0]?.reply.tokens);
   const sequences: StoredTokens[] = [];
-  for (const [index, { kind, inherited, own }] of found.entries()) {
-    const turns = [...inherited, ...own].flatMap(({ reply }) => reply.tokens ?? []);
-    const trajectory = TokenTrajectory.of(turns, shape !== undefined, inherited.length).cut(
+  for (const [index, { kind, ...sequence }] of found.entries()) {
+    const nodes = [...sequence.inherited, ...sequence.own];
+    const own = sequence.own.filter(({ turn }) => turn >= firstOwnTurn(spec));
+    const turns = nodes.flatMap(({ reply }) => reply.tokens ?? []);
+    const trajectory = TokenTrajectory.of(turns, shape !== undefined, nodes.length - own.length).cut(
       limits.response_length ?? Infinity,
     );
 

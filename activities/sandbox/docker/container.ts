@@ -53,7 +53,9 @@ export async function whyEnded(
   // Whoever stops or removes a container sends it a signal through the engine.
   if (events.some(({ Action }) => Action === 'kill')) return lost;
   if (events.some(({ Action, time }) => Action === 'oom' && time > (death?.time ?? Date.now() / 1000) - 5))
-    return life.hasMemoryLimit ? outOfMemory() : new SandboxLostError('the host ran out of memory');
+    return life.hasMemoryLimit
+      ? outOfMemory()
+      : new SandboxLostError('the host ran out of memory', { mayBeOwnDoing: true });
   // An ENTRYPOINT passes on the fate of a child, which a command can kill.
   return (death && endedFromInside(Number(death.Actor.Attributes.exitCode), life.hasEntrypoint)) ?? lost;
 }

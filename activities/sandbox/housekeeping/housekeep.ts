@@ -28,6 +28,9 @@ interface Options {
 /** An image's PATH may begin in the workspace, where the work itself can be a `git` or an `mv`. runner.sh does the same. */
 const SYSTEM_FIRST = 'PATH=/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin:$PATH; ';
 
+export const withSystemPath = ({ paths }: Sandbox, script: string): string =>
+  paths.state === STATE_DIR ? SYSTEM_FIRST + script : script;
+
 /** Runs one of trialflow's own commands, once for each `label` in a sandbox. */
 export function housekeep(
   sandbox: Sandbox,
@@ -38,7 +41,7 @@ export function housekeep(
 ): Promise<CommandResult> {
   return sandbox.run({
     id: caller.commandId(label),
-    script: sandbox.paths.state === STATE_DIR && !options.ownPath ? SYSTEM_FIRST + script : script,
+    script: options.ownPath ? script : withSystemPath(sandbox, script),
     cwd: '/',
     user: 'user' in options ? options.user : sandbox.admin,
     env: { BASH_ENV: '' },

@@ -8,6 +8,9 @@ import { CONTAINER } from './manifest';
 /** The kubelet's words for an eviction at the pod's own limit. A node that is short "was low on resource". */
 const OWN_STORAGE = /exceeds the (total )?limit|exceeded its local ephemeral storage limit/;
 
+/** A node that is short evicts first the pods that use more than they asked for, and says so. */
+const OVER_REQUEST = /exceeds its request|has larger consumption/;
+
 const statusesOf = ({ status }: V1Pod): V1ContainerStatus[] => [
   ...(status?.initContainerStatuses ?? []),
   ...(status?.containerStatuses ?? []),
@@ -52,7 +55,7 @@ export function setbackOf(pod: V1Pod): { reason: string; message: string } | und
 function lossOf(pod: V1Pod, isGone: boolean): SandboxLostError | undefined {
   const { metadata, status } = pod;
   const lost = (what: string): SandboxLostError =>
-    new SandboxLostError(`pod ${metadata?.name ?? ''} ${what}`);
+    new SandboxLostError(`pod ${metadata?.name ?? ''} ${what}`, { mayBeOwnDoing: OVER_REQUEST.test(what) });
   const isEnding = isGone || !!metadata?.deletionTimestamp || status?.phase === 'Failed';
   const disruption = conditionOf(pod, 'DisruptionTarget');
   if (isEnding && disruption?.status === 'True')
@@ -88,7 +91,9 @@ export function fateOf(
       `its container "${other.name}" exited with ${other.state?.terminated?.exitCode ?? ''}`,
     );
   if (end?.reason === 'OOMKilled')
-    return hasMemoryLimit(pod) ? outOfMemory() : new SandboxLostError('its node ran out of memory');
+    return hasMemoryLimit(pod)
+      ? outOfMemory()
+      : new SandboxLostError('its node ran out of memory', { mayBeOwnDoing: true });
   if (end?.reason === 'StartError')
     return new SandboxBrokenError(`it does not start: ${end.message ?? ''}`, false);
   // After a node's restart, its containers have ended for an unknown reason.

@@ -146,7 +146,7 @@ async function backendIn(dir: string): Promise<Backend> {
   const diagnose = (): Promise<void> =>
     existsSync(config)
       ? Promise.resolve()
-      : Promise.reject(new SandboxLostError(`its folder ${dir} is gone`));
+      : Promise.reject(new SandboxLostError(`its folder ${dir} is gone`, { mayBeOwnDoing: true }));
   await diagnose();
   const paths = {
     workdir: join(dir, 'workspace'),

@@ -17,7 +17,8 @@ import { pipeChannel } from './pipes';
 /** Drives one running sandbox. Throws SandboxLostError if there is none in the folder. */
 export function overlayBackend(instance: Instance): Backend {
   const { dir, control, ready, started } = instance;
-  const gone = (): Error => new SandboxLostError(`the sandbox in ${dir} was stopped or removed`);
+  const gone = (mayBeOwnDoing = false): Error =>
+    new SandboxLostError(`the sandbox in ${dir} was stopped or removed`, { mayBeOwnDoing });
   if (!ready || !started) throw gone();
   const { cgroups, supervisor } = started;
 
@@ -35,7 +36,8 @@ export function overlayBackend(instance: Instance): Backend {
     if (instance.isRunning) return assertNoForkStorm(countTasks(), ready.pidsLimit);
     const code = await instance.exitCode();
     assertKnown();
-    throw endedFromInside(code) ?? (memoryKill(cgroups.memory) === 'own' ? outOfMemory() : gone());
+    const kill = memoryKill(cgroups.memory);
+    throw endedFromInside(code) ?? (kill === 'own' ? outOfMemory() : gone(kill === 'host'));
   };
 
   const backend: Backend = {

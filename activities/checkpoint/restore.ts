@@ -1,0 +1,73 @@
+/** Puts a line of checkpoints back: its files in a new sandbox, and its entries in a new journal. */
+import { randomUUID } from 'node:crypto';
+import pLimit from 'p-limit';
+import type { Checkpoint, Ground, Point } from '../../core/checkpoints';
+import { InputError } from '../../core/errors';
+import { entriesOf, type Entry } from '../../core/trajectory';
+import { readCheckpoint } from '../../store/checkpoints';
+import type { Store } from '../../store/store';
+import { sh } from '../sandbox/shell';
+import type { Scripts } from '../workspace/scripts';
+import type { Taken } from '../workspace/workspace';
+import { isLocal, SandboxFiles } from './files';
+
+const READS_AT_ONCE = 8;
+
+export type Stored = Checkpoint & Pick<Point, 'folder'>;
+
+export function readCheckpoints(store: Store, points: Point[]): Promise<Stored[]> {
+  const limit = pLimit(READS_AT_ONCE);
+  return Promise.all(
+    points.map((point) =>
+      limit(async () => ({ ...(await readCheckpoint(store, point)), folder: point.folder })),
+    ),
+  );
+}
+
+/**
+ * Lays the checkpoints' files over a sandbox that has just been set up for the task. Safe to repeat.
+ * `atStart` runs when it holds what the agent first found. Throws a SnapshotError if the sandbox cannot take them.
+ */
+export async function restoreFiles<T>(
+  scripts: Scripts,
+  { store, ground, checkpoints }: { store: Store; ground: Ground; checkpoints: Stored[] },
+  atStart: () => Promise<T>,
+): Promise<T> {
+  if (ground.is_local !== isLocal(scripts))
+    throw new InputError(
+      'The local sandbox has no root filesystem of its own, so checkpoints do not pass between it and the others. ' +
+        `Use ${ground.is_local ? '--sandbox local' : 'another --sandbox'}.`,
+    );
+  const files = new SandboxFiles(scripts);
+  const apply = async (from: number, to?: number): Promise<void> => {
+    for (const [at, { folder, layer }] of [...checkpoints.entries()].slice(from, to))
+      await files.apply(`layer ${at}`, { store, trialId: folder }, layer);
+  };
+  await apply(0, 1);
+  const found = await atStart();
+  await apply(1);
+  const { state } = scripts.sandbox.paths;
+  // What an interrupted attempt has uploaded goes. The final patch tells old files from new by the time of the other.
+  const tidy = sh`rm -f -- ${state}/*-*-*-*-*; touch -c -d ${`@${ground.began_at / 1000}`} -- ${state}/git/workspace`;
+  await scripts.shell(randomUUID(), 'tidying up', tidy);
+  return found;
+}
+
+/** The entries, with the new sandbox's own `baseline`. If that is another tree, the turns' snapshots say nothing about it. */
+export function rebased(entries: Entry[], baseline: Taken): { entries: Entry[]; isSame: boolean } {
+  const [first] = entriesOf(entries, 'snapshot');
+  const treeOf = (taken: Taken | undefined): string | undefined =>
+    taken && 'tree' in taken ? taken.tree : undefined;
+  const isSame = treeOf(first?.data) === treeOf(baseline);
+  const lost = {
+    unavailable: "the checkpoint was restored on an image whose workspace is not the first one's",
+  };
+  return {
+    isSame,
+    entries: entries.map((entry) =>
+      entry.type !== 'snapshot' || (isSame && entry !== first)
+        ? entry
+        : { ...entry, data: entry === first ? baseline : lost },
+    ),
+  };
+}
