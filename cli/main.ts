@@ -7,6 +7,7 @@ import { VERSION } from '../system/version';
 import {
   batchFlags,
   commonFlags,
+  forkFlags,
   gradingFlags,
   selectionFlags,
   serveFlags,
@@ -51,6 +52,15 @@ trialFlags(
       'run <task...>',
       'run tasks, folders of tasks or JSONL datasets, and wait for the results',
       () => import('./commands/run.js'),
+    ),
+  ),
+);
+trialFlags(
+  forkFlags(
+    command(
+      'fork <id>',
+      "go on from a turn of a trial that has checkpoints; what no flag sets is that trial's",
+      () => import('./commands/fork.js'),
     ),
   ),
 );

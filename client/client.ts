@@ -13,8 +13,8 @@ import { InputError } from '../core/errors';
 import type { GroupRequest, GroupResult } from '../core/group';
 import { DEFAULT_TASK_QUEUE, taskNamed } from '../core/names';
 import { parseInput } from '../core/parse';
-import { labelsSchema, parseTrialId, type TrialRequest } from '../core/request';
-import { isFinal, type Trial, type TrialResult } from '../core/result';
+import { labelsSchema, parseTrialId, type ForkOf, type TrialRequest } from '../core/request';
+import { isFinal, type Checkpoints, type Trial, type TrialResult } from '../core/result';
 import type { Tokens } from '../core/tokens';
 import type { Trajectory } from '../core/trajectory';
 import { connectTemporal } from '../temporal/connect';
@@ -26,7 +26,7 @@ import type { Final, Runs } from './runs';
 import { Sandbox } from './sandbox';
 import { sequencesOf, tokensOf } from './tokens';
 import { Trials } from './trials';
-import { awaitCalls, requestOf, trajectoryNow } from './watching';
+import { awaitCalls, checkpointsOf, requestOf, trajectoryNow } from './watching';
 import { despiteOutage } from './waiting';
 
 /** How long a cancelled `run` waits for the cleanup. */
@@ -48,9 +48,19 @@ export interface RunOptions {
   signal?: AbortSignal;
 }
 
+/** A request that goes on from another trial's checkpoint. What it leaves out is that trial's. */
+export type ForkRequest<Whole extends TrialRequest = TrialRequest> = Omit<Whole, 'task' | 'policy'> & {
+  fork_of: ForkOf;
+  task?: string;
+  /** Laid over the parent's, unless it names a `base_url`. */
+  policy?: Partial<NonNullable<TrialRequest['policy']>>;
+};
+
+type AnyRequest = TrialRequest | ForkRequest;
+
 async function runToEnd<Result extends Final, Pending extends { status: string }>(
   runs: Runs<Result, Pending>,
-  request: TrialRequest,
+  request: AnyRequest,
   { id = randomUUID(), signal }: RunOptions,
 ): Promise<Result> {
   signal?.throwIfAborted();
@@ -77,7 +87,7 @@ const within = (seconds: number, signal: AbortSignal | undefined): AbortSignal =
   AbortSignal.any([AbortSignal.timeout(Math.ceil(1000 * seconds)), ...(signal ? [signal] : [])]);
 
 /** Tells the server this client's backstop, so that it ends the trial first. */
-function withBackstop(request: TrialRequest): TrialRequest {
+function withBackstop(request: AnyRequest): AnyRequest {
   const value = request.limits?.client_timeout_sec ?? variable('AGENT_TRIAL_TIMEOUT') ?? DEFAULT_BACKSTOP_SEC;
   if (typeof value === 'string' && !(Number(value) > 0))
     throw new InputError(`AGENT_TRIAL_TIMEOUT must be a number of seconds above 0; got "${value}".`);
@@ -100,17 +110,23 @@ export class TrialflowClient {
   }
 
   /** Starts a trial and waits for it. A trial that fails resolves too, with a null reward. */
-  async run(request: TrialRequest, options: RunOptions = {}): Promise<TrialResult> {
+  async run(request: TrialRequest | ForkRequest, options: RunOptions = {}): Promise<TrialResult> {
     return runToEnd(this.trials, this.withKnownAgent(request), options);
   }
 
   /** Starts `n` samples of one task and waits for their rewards and advantages. */
-  async runGroup(request: GroupRequest, options: RunOptions = {}): Promise<GroupResult> {
+  async runGroup(
+    request: GroupRequest | ForkRequest<GroupRequest>,
+    options: RunOptions = {},
+  ): Promise<GroupResult> {
     return runToEnd(new Groups(this.trials), this.withKnownAgent(request), options);
   }
 
   /** Starts a trial and returns its id. */
-  async start(request: TrialRequest, { id = randomUUID() }: Pick<RunOptions, 'id'> = {}): Promise<string> {
+  async start(
+    request: TrialRequest | ForkRequest,
+    { id = randomUUID() }: Pick<RunOptions, 'id'> = {},
+  ): Promise<string> {
     await this.trials.submit(id, withBackstop(this.withKnownAgent(request)));
     return id;
   }
@@ -151,7 +167,7 @@ export class TrialflowClient {
     return taskNamed((await new TaskPins(this.trials.store, this.dataDir).pin(resolve(dir))).sha256);
   }
 
-  private withKnownAgent(request: TrialRequest): TrialRequest {
+  private withKnownAgent(request: AnyRequest): AnyRequest {
     new Shelf(this.dataDir).assertKnown(request.agent?.name ?? 'bash');
     return request;
   }
@@ -189,6 +205,11 @@ export class TrialflowClient {
   /** What was asked, less secrets, with the model, the tools and trialflow's version. */
   request(id: string): ReturnType<typeof requestOf> {
     return requestOf(this.trials, id);
+  }
+
+  /** The turns that a trial can be forked at, so far. */
+  checkpoints(id: string): Promise<Checkpoints> {
+    return checkpointsOf(this.trials, id);
   }
 
   /** What the verifier printed. Empty until the trial has ended. */

@@ -1,9 +1,10 @@
 /** Text for a terminal. */
 import { stripVTControlCharacters } from 'node:util';
 import { z } from 'zod';
+import { meanOf } from '../core/advantages';
 import { selectedBlock } from '../core/credit/arrays';
 import { secondsSince } from '../core/progress';
-import { isFinal, type Credit, type Trial } from '../core/result';
+import { isFinal, type Credit, type Trial, type TrialResult } from '../core/result';
 import type { CommandRun } from '../core/trajectory';
 import type { StoredRequest } from '../store/requests';
 
@@ -92,6 +93,21 @@ export function setupOf(stored: StoredRequest | null): string[] {
     ...Object.entries(asked.policy?.sampling ?? {}).map(([key, value]) => `${key} ${JSON.stringify(value)}`),
     ...(stored.run === null ? [] : [`run ${stored.run}`]),
     `trialflow ${stored.trialflow_version}`,
+  ];
+}
+
+/** Nothing, unless these are several forks of one turn. `counted` names those that make up a group's baseline. */
+export function valueLines(results: TrialResult[], counted?: string[]): string[] {
+  const fork = results[0]?.fork_of;
+  const isSame = ({ fork_of }: TrialResult): boolean =>
+    fork_of?.trial === fork?.trial && fork_of?.turn === fork?.turn;
+  if (!fork || results.length < 2 || !results.every(isSame)) return [];
+  const rewards = results.flatMap(({ id, reward }) =>
+    counted?.includes(id) === false ? [] : (reward ?? []),
+  );
+  const value = rewards.length > 0 ? number(meanOf(rewards)) : 'unknown';
+  return [
+    `Value of ${fork.trial} at turn ${fork.turn}: ${value}, from ${plural(rewards.length, 'scored fork')}`,
   ];
 }
 

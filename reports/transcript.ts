@@ -1,8 +1,9 @@
 /** One trial, as lines for a terminal. */
-import type { Credit, PathList, TrialResult } from '../core/result';
+import { listTurns } from '../core/checkpoints';
+import type { Checkpoints, Credit, Move, PathList, TrialResult } from '../core/result';
 import { entriesOf, textOf, type Entry } from '../core/trajectory';
 import { asLoop, sequenceLabels } from '../core/turns';
-import { number, problemOf, signed, table, turnsOf } from './text';
+import { megabytes, number, plural, problemOf, signed, table, turnsOf } from './text';
 
 /** Programs log whole requests as one line of JSON. */
 export const LONG_LINE = /^(.{200}).+/gm;
@@ -19,7 +20,8 @@ export function excerpt(text: string, prefix: string, maxLines: number): string[
   return kept.map((line) => prefix + line);
 }
 
-export function turnLines(recorded: Entry[], cut: Excerpt): string[] {
+/** The first `inherited` turns are another trial's. */
+export function turnLines(recorded: Entry[], cut: Excerpt, inherited = 0): string[] {
   const [entries, labels] = [asLoop(recorded), sequenceLabels(recorded)];
   let shownTurn: number | undefined;
   const [opening] = entriesOf(entries, 'messages');
@@ -46,7 +48,7 @@ export function turnLines(recorded: Entry[], cut: Excerpt): string[] {
     }
     if (lines.length === 0 || entry.turn === shownTurn) return lines;
     shownTurn = entry.turn;
-    const label = labels.get(entry.turn);
+    const label = entry.turn < inherited ? 'inherited' : labels.get(entry.turn);
     return ['', `Turn ${entry.turn}${label === undefined ? '' : ` (${label})`}`, ...lines];
   });
 }
@@ -90,6 +92,33 @@ function programLine({
   return `Program: ${facts.join('; ')}`;
 }
 
+export function forkLine({ trial, turn, train_prefix }: NonNullable<TrialResult['fork_of']>): string {
+  return `Forked from ${trial} at turn ${turn}${train_prefix ? ', and trains on the inherited turns too' : ''}`;
+}
+
+export function checkpointLines({ turns, exact, end, bytes, problems }: Checkpoints): string[] {
+  const exactness = exact.length === turns.length ? 'all exact' : `exact: ${listTurns(exact) || 'none'}`;
+  const facts = [
+    turns.length > 0
+      ? `turn${turns.length > 1 ? 's' : ''} ${listTurns(turns)} (${exactness})`
+      : 'no turn has one',
+    ...(end === null ? [] : [`the end (${end})`]),
+    megabytes(bytes),
+  ];
+  return [
+    `Checkpoints: ${facts.join('; ')}`,
+    ...problems.map(({ turn, why }) => `  ${turn === null ? 'At the end' : `From turn ${turn}`}: ${why}`),
+  ];
+}
+
+function moveLine({ from_host, cause, turn, dropped_turns, detail }: Move): string {
+  const place =
+    turn === null
+      ? 'after the agent had ended'
+      : `to turn ${turn}, dropping ${plural(dropped_turns, 'turn')}`;
+  return `Moved from ${from_host} (${cause}) ${place}: ${detail}`;
+}
+
 export function verdictLines(result: TrialResult, verifierOutput: string, cut: Excerpt): string[] {
   const {
     reward,
@@ -123,6 +152,8 @@ export function verdictLines(result: TrialResult, verifierOutput: string, cut: E
     ...(error ? [`Error (${error.kind}): ${error.message}`] : []),
     ...(credit ? creditLines(credit) : []),
     '',
+    ...(result.checkpoints ? checkpointLines(result.checkpoints) : []),
+    ...(result.moves ?? []).map(moveLine),
     ...retries.map(({ step, attempt, cause }) => `Retried ${step} (attempt ${attempt}): ${cause}`),
     `Seconds: ${Object.entries(timings)
       .map(([step, seconds]) => `${step} ${number(seconds)}`)

@@ -189,7 +189,7 @@ export async function runBatch(
     const samples = await plan(trials.store, jobs, run, settings.pool.sandbox, json);
     const tasks = new RunTasks(trials.store, settings.dataDir);
     for (const { job, scored } of samples) {
-      const notice = scored && (await tasks.noticeOfEdit(job.taskDir, scored));
+      const notice = scored && (await tasks.noticeOfEdit(job, scored));
       if (notice) console.error(plain(notice));
     }
     return withWorker(settings, temporal, trials.store, log, async (worker) => {

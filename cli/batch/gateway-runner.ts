@@ -12,6 +12,7 @@ import {
   type PendingTrial,
   type TrialResult,
 } from '../../core/result';
+import { storedRequestSchema, type StoredRequest } from '../../store/requests';
 import { FILE, writeResult, type Store } from '../../store/store';
 import { variable } from '../../system/variable';
 import { GatewayTasks } from './gateway-tasks';
@@ -64,6 +65,10 @@ export class GatewayRunner implements Runner {
       await this.send('GET', 'trials?limit=1&status=running'),
       z.object({ trials: z.array(z.unknown()) }),
     );
+  }
+
+  async requestOf(id: string): Promise<StoredRequest> {
+    return this.json(await this.send('GET', `trials/${id}/request`), storedRequestSchema);
   }
 
   async submit(id: string, { group, job: { spec, upload } }: Sample, signal: AbortSignal): Promise<boolean> {

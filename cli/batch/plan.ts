@@ -5,7 +5,7 @@ import pLimit from 'p-limit';
 import type { Recording } from '../../activities/policy/replay';
 import { digestOf } from '../../core/digest';
 import { InputError } from '../../core/errors';
-import type { TrialSpec } from '../../core/request';
+import type { PinnedTask, TrialSpec } from '../../core/request';
 import type { TrialResult } from '../../core/result';
 import { nullIfDamaged } from '../../core/stored';
 import { plain } from '../../reports/text';
@@ -16,6 +16,8 @@ export interface Job {
   taskDir: string;
   /** For a deployment, where `taskDir` is only a name: the task's folder, if this machine has it. */
   upload?: string | undefined;
+  /** The task's content, where that is settled whatever the folder holds. */
+  pinned?: PinnedTask | undefined;
   spec: TrialSpec;
   recording?: Recording;
   /** Tells apart several groups of one task. */

@@ -4,6 +4,7 @@ import type { TrialResult } from '../../core/result';
 import { passOver } from '../../core/stored';
 import type { Store } from '../../store/store';
 import { useTask } from '../../store/tasks';
+import type { Job } from './plan';
 
 /** The tasks of one command. Each is read once, so all its samples get the same content. */
 export class RunTasks {
@@ -27,7 +28,11 @@ export class RunTasks {
   }
 
   /** What to say, once for each task, of a trial from an earlier command that ran another content. */
-  async noticeOfEdit(dir: string, { task_sha256 }: TrialResult): Promise<string | undefined> {
+  async noticeOfEdit(
+    { taskDir: dir, pinned }: Job,
+    { task_sha256 }: TrialResult,
+  ): Promise<string | undefined> {
+    if (pinned) return undefined;
     if (task_sha256 === undefined || (await this.read(dir))?.sha256 === task_sha256 || this.edited.has(dir))
       return undefined;
     this.edited.add(dir);

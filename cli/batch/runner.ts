@@ -41,9 +41,10 @@ export function ownRunner(
     // Only a few more than can run, so that Ctrl-C is quick and a killed command leaves little behind.
     window: Math.max(64, 2 * settings.maxConcurrent),
     heir: '"trialflow worker" on this data directory resumes',
-    async submit(id, { group, job: { spec, taskDir, recording } }) {
+    async submit(id, { group, job }) {
+      const { spec, taskDir, recording } = job;
       if (recording) await trials.store.put(id, FILE.replay, JSON.stringify(recording));
-      const pinned = await tasks.pin(taskDir);
+      const pinned = job.pinned ?? (await tasks.pin(taskDir));
       return trials.submit(id, spec, {
         timeouts: settings.timeouts,
         task_dir: taskDir,
@@ -66,6 +67,6 @@ export function ownRunner(
         notice: worker.closedBecause === undefined ? crowded : `Waiting, because ${worker.closedBecause}`,
       };
     },
-    noticeOf: ({ job }, result) => tasks.noticeOfEdit(job.taskDir, result),
+    noticeOf: ({ job }, result) => tasks.noticeOfEdit(job, result),
   };
 }

@@ -1,6 +1,7 @@
 import { appendFile } from 'node:fs/promises';
 import { join, resolve } from 'node:path';
 import { z } from 'zod';
+import { firstOwnTurn } from '../../core/checkpoints';
 import { InputError } from '../../core/errors';
 import type { TrialResult } from '../../core/result';
 import { atifOf } from '../../reports/formats/atif';
@@ -49,6 +50,11 @@ async function writeConversations(store: Store, results: TrialResult[], file: st
   }
   if (written < results.length)
     console.error(`Left out ${plural(results.length - written, 'trial')} without a reply.`);
+  const forks = results.filter((result) => firstOwnTurn(result) > 0).length;
+  if (forks > 0)
+    console.error(
+      `The inherited replies of ${plural(forks, 'fork')} have "weight": 0. A trainer that ignores it learns them once for each fork.`,
+    );
   return written;
 }
 

@@ -1,7 +1,6 @@
 import { existsSync } from 'node:fs';
 import { basename, dirname, join, parse, resolve } from 'node:path';
 import { readRecording } from '../../activities/agent/recording';
-import { assertReachable } from '../../activities/policy/http';
 import type { Recording } from '../../activities/policy/replay';
 import { Shelf } from '../../activities/programs/shelf';
 import { assertRunnable } from '../../activities/sandbox/runnable';
@@ -15,7 +14,6 @@ import { withoutLaterDefaults } from '../../core/identity';
 import type { Inputs } from '../../core/inputs';
 import { hasPolicy, parseTrialRequest } from '../../core/request';
 import { withOwnSeed } from '../../core/sample';
-import { variable } from '../../system/variable';
 import { runBatch } from '../batch/batch';
 import { agentFor, isDataset, readDataset, taskDirFor } from '../batch/dataset';
 import { newRun, slug, type Job, type RunIdentity } from '../batch/plan';
@@ -30,7 +28,7 @@ import {
 } from '../options/run-flags';
 import { readSettings, type Settings } from '../options/settings';
 import { taskDirsFrom, venueOf, warnOfGaps } from '../options/tasks';
-import { checkHost } from '../with-worker';
+import { checkHost, useEndpoint } from '../with-worker';
 
 const MAX_TRIALS = 1_000_000;
 
@@ -162,11 +160,7 @@ export async function main(args: string[], commandFlags: unknown): Promise<numbe
   const jobs = jobsFor(wanted, recording, settings);
   const run = { ...identityOf(datasets, flags, recording, settings), isPartial: flags.limit !== undefined };
   if (flags.url === undefined) await checkHost(settings);
-  if (flags.url === undefined && flags.baseUrl !== undefined) {
-    await assertReachable(flags.baseUrl);
-    if (variable('OPENAI_API_KEY') !== undefined)
-      settings.pool.policy_keys = { [flags.baseUrl]: 'OPENAI_API_KEY', ...settings.pool.policy_keys };
-  }
+  if (flags.url === undefined && flags.baseUrl !== undefined) await useEndpoint(flags.baseUrl, settings);
   const { exitCode, results } = await runBatch(jobs, settings, flags.json, run, flags.url);
   if (results.filter(({ status }) => status === 'scored').length < jobs.length) {
     const again =

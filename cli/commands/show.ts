@@ -7,15 +7,25 @@ import { describe } from '../../client/describe';
 import { Listing } from '../../client/listing';
 import type { Trials } from '../../client/trials';
 import { trajectoryNow } from '../../client/watching';
+import { overviewOf } from '../../core/checkpoints';
 import { parseTrialId } from '../../core/request';
-import { isFinal, type Progress, type Trial, type TrialResult } from '../../core/result';
+import { forkedFromSchema, isFinal, type Progress, type Trial, type TrialResult } from '../../core/result';
 import { nullIfDamaged } from '../../core/stored';
 import type { Entry } from '../../core/trajectory';
 import { logIn } from '../../core/turns';
 import { named, trajectoryOf } from '../../reports/selection';
 import { printSummary } from '../../reports/summary';
-import { ageOf, plain, plural, setupOf, stateOf, trialTable } from '../../reports/text';
-import { excerpt, LONG_LINE, turnLines, verdictLines, type Excerpt } from '../../reports/transcript';
+import { ageOf, plain, plural, setupOf, stateOf, trialTable, valueLines } from '../../reports/text';
+import {
+  checkpointLines,
+  excerpt,
+  forkLine,
+  LONG_LINE,
+  turnLines,
+  verdictLines,
+  type Excerpt,
+} from '../../reports/transcript';
+import { readLine } from '../../store/checkpoints';
 import { openStore } from '../../store/open';
 import { readRequest } from '../../store/requests';
 import { readRun } from '../../store/runs';
@@ -29,6 +39,7 @@ const MAX_MEMBERS = 1000;
 
 const flag = z.boolean().default(false);
 const showSchema = z.object({ full: flag, json: flag, follow: flag });
+const baselineSchema = z.object({ trial_ids: z.array(z.string()) });
 
 function print(lines: string[]): void {
   if (lines.length > 0) console.log(plain(lines.join('\n')));
@@ -52,6 +63,7 @@ function progressLines(
 class Printer {
   private readonly cut: Excerpt;
   private printed?: Set<string>;
+  private fork: TrialResult['fork_of'];
 
   constructor(
     private readonly store: Store,
@@ -63,17 +75,23 @@ class Printer {
   async add(trial: Trial, entries: Entry[], progress?: Progress): Promise<void> {
     const { store, cut } = this;
     if (!this.printed) {
-      const setup = setupOf(await readRequest(store, trial.id).catch(nullIfDamaged));
+      const stored = await readRequest(store, trial.id).catch(nullIfDamaged);
+      const setup = setupOf(stored);
+      this.fork = isFinal(trial) ? trial.fork_of : forkedFromSchema.safeParse(stored?.request.fork_of).data;
       print([
         `${trial.id}: ${trial.status} (${stateOf(trial)}), task ${trial.task}, ${plural(trial.turns, 'turn')}`,
       ]);
       print(setup.length > 0 ? [setup.join(', ')] : []);
+      if (this.fork) print([forkLine(this.fork)]);
+      // A result lists its own.
+      const line = isFinal(trial) ? null : await readLine(store, trial.id).catch(nullIfDamaged);
+      if (line) print(checkpointLines(overviewOf(line)));
     }
     const printed = (this.printed ??= new Set());
     const isNew = (key: string): boolean => !printed.has(key) && !!printed.add(key);
     // A program's earlier turn may gain lines, so they are known by their turn and not by their place.
     let [heading, place] = ['', 0];
-    const lines = turnLines(entries, cut);
+    const lines = turnLines(entries, cut, this.fork?.turn);
     print(
       lines.filter((line, at) => {
         if (line === '') [heading, place] = [lines[at + 1] ?? '', 0];
@@ -137,6 +155,7 @@ async function showMany(store: Store, name: string, record: object, json: boolea
     ...(setup.length > 0 ? [setup.join(', ')] : []),
   ]);
   printSummary(results, console.log);
+  print(valueLines(results, baselineSchema.safeParse(record).data?.trial_ids));
 }
 
 export async function main([given]: string[], flags: unknown): Promise<number> {

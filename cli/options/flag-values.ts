@@ -35,13 +35,13 @@ export const pairs = z
   .transform(labelsFromTerms);
 
 /** Checks commander's options, and names a bad one as the user typed it. */
-export function parseFlags<S extends z.ZodType>(schema: S, flags: unknown): z.output<S> {
+export function parseFlags<S extends z.ZodType>(schema: S, flags: unknown, samplesFlag = '-k'): z.output<S> {
   const parsed = schema.safeParse(flags, { reportInput: true });
   if (parsed.success) return parsed.data;
   const [issue] = parsed.error.issues;
   const name = String(issue?.path[0]);
   const flag =
-    name === 'samples' ? '-k' : `--${name.replace(/[A-Z]/g, (letter) => `-${letter.toLowerCase()}`)}`;
+    name === 'samples' ? samplesFlag : `--${name.replace(/[A-Z]/g, (letter) => `-${letter.toLowerCase()}`)}`;
   throw new InputError(`${flag} ${issue?.message}; got ${JSON.stringify(issue?.input)}.`);
 }
 

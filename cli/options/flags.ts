@@ -127,23 +127,41 @@ export const workerFlags = (command: Command): Command =>
     ],
   ]);
 
+const POLICY_FLAGS: Flag[] = [
+  [
+    '--base-url <url>',
+    'an OpenAI-compatible endpoint, such as http://127.0.0.1:8000/v1; its key is read from OPENAI_API_KEY',
+  ],
+  ['--model <name>', 'the model to ask for'],
+  ['--api <name>', 'chat (the default), or sglang, vllm or llamacpp for tokens in and out'],
+  ['--tokenizer <name>', 'a folder in --tokenizers-dir, or a hub id (default: the model); needs --api'],
+  ['--sampling <json>', 'sampling settings, such as {"temperature": 1}'],
+];
+
+const RESULT_FLAGS: Flag[] = [
+  ['--checkpoint-every <turns>', 'keep checkpoints, to fork trials and to outlive a lost host'],
+  ['--credit', 'verify again without one edit, to learn what it was worth'],
+  ['--credit-rule <rule>', 'strict (the default) or net; implies --credit'],
+  ['--credit-blocks <which>', 'one (the default) or all; implies --credit'],
+  [
+    '--credit-utility <kind>',
+    'report (the default), or reward for tasks without a test report; implies --credit',
+  ],
+  ['--credit-key <key>', 'seeds the choice of block (default: the trial id); implies --credit'],
+  ['--label <key=value>', 'repeatable', { repeat: true }],
+  ['--name <name>', 'names the run; a run that has this name goes on where it stopped'],
+  ['--json', 'print one result per line, and nothing else, on standard output'],
+];
+
 export const batchFlags = (command: Command): Command =>
   add(command, 'Trial options', [
     ['--agent <name>', 'bash (the default), tool, oracle, nop, program, or one of "trialflow agents ls"'],
     ['--agent-command <command>', 'what the agent "program" runs in the sandbox'],
     ['--tool <name>', 'give the agent only this tool; repeatable (default: all)', { repeat: true }],
-    [
-      '--base-url <url>',
-      'an OpenAI-compatible endpoint, such as http://127.0.0.1:8000/v1; its key is read from OPENAI_API_KEY',
-    ],
-    ['--model <name>', 'the model to ask for'],
-    ['--api <name>', 'chat (the default), or sglang, vllm or llamacpp for tokens in and out'],
-    ['--tokenizer <name>', 'a folder in --tokenizers-dir, or a hub id (default: the model); needs --api'],
+    ...POLICY_FLAGS,
     ['--replay <file>', 'play the commands of a mini-swe-agent trajectory or a JSON list instead'],
     ['-k, --samples <n>', 'trials of each task', { default: '1' }],
-    ['--name <name>', 'names the run; a run that has this name goes on where it stopped'],
     ['--actions <kind>', 'tool (the default) for tool calls, or text for fenced blocks'],
-    ['--sampling <json>', 'sampling settings, such as {"temperature": 1}'],
     ['--max-turns <n>', "(default: the agent config's, else 100)"],
     ['--max-seq-len <n>', 'tokens in a conversation, its first prompt included'],
     ['--limit <n>', 'only the first n tasks or rows'],
@@ -154,17 +172,21 @@ export const batchFlags = (command: Command): Command =>
     ],
     ['--command-timeout <seconds>', "(default: the agent config's, else 30)"],
     ['--no-login-shell', "keep a login shell's environment from the agent's commands"],
-    ['--checkpoint-every <turns>', 'keep checkpoints, to fork trials and to outlive a lost host'],
-    ['--credit', 'verify again without one edit, to learn what it was worth'],
-    ['--credit-rule <rule>', 'strict (the default) or net; implies --credit'],
-    ['--credit-blocks <which>', 'one (the default) or all; implies --credit'],
-    [
-      '--credit-utility <kind>',
-      'report (the default), or reward for tasks without a test report; implies --credit',
-    ],
-    ['--credit-key <key>', 'seeds the choice of block (default: the trial id); implies --credit'],
-    ['--label <key=value>', 'repeatable', { repeat: true }],
-    ['--json', 'print one result per line, and nothing else, on standard output'],
+    ...RESULT_FLAGS,
+  ]);
+
+export const forkFlags = (command: Command): Command =>
+  add(command, 'Fork options', [
+    ['--turn <n>', 'the turns before it are inherited, and it is sampled anew'],
+    ['-n, --samples <n>', "forks; their mean reward is the value of that turn's state", { default: '1' }],
+    ['--train-prefix', 'give the inherited tokens a mask of 1, as in a partial rollout'],
+    ['--allow-inexact', 'do without the processes that were alive at that turn'],
+    ...POLICY_FLAGS,
+    ['--max-turns <n>', 'the inherited ones included'],
+    ['--max-seq-len <n>', 'tokens in the conversation, the inherited ones included'],
+    ['--command-timeout <seconds>', 'for each command'],
+    ['--url <gateway>', 'fork a trial of that deployment, there; its token is read from TRIALFLOW_TOKEN'],
+    ...RESULT_FLAGS,
   ]);
 
 export const gradingFlags = (command: Command, group = 'Grading options'): Command =>

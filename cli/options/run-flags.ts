@@ -91,6 +91,21 @@ export function refuseHostFlags(given: unknown): void {
     throw new InputError(`${flag} is for this host's own worker. Leave it out, or leave out --url.`);
 }
 
+/** The fields that a fork does not take from its parent. */
+export function uninheritedFrom(flags: RunFlags): Record<'credit' | 'checkpoints' | 'labels', unknown> {
+  const credit = {
+    rule: flags.creditRule,
+    blocks: flags.creditBlocks,
+    utility: flags.creditUtility,
+    key: flags.creditKey,
+  };
+  return {
+    credit: flags.credit || Object.values(credit).some(Boolean) ? credit : undefined,
+    checkpoints: flags.checkpointEvery && { every_turns: flags.checkpointEvery },
+    labels: flags.label,
+  };
+}
+
 /** The schema checks what the flags have not. */
 export function requestFrom(
   flags: RunFlags,
@@ -102,12 +117,6 @@ export function requestFrom(
 > & {
   limits?: object;
 } {
-  const credit = {
-    rule: flags.creditRule,
-    blocks: flags.creditBlocks,
-    utility: flags.creditUtility,
-    key: flags.creditKey,
-  };
   return {
     task,
     agent: {
@@ -128,9 +137,7 @@ export function requestFrom(
     ...(flags.maxSeqLen !== undefined && { limits: { max_seq_len: flags.maxSeqLen } }),
     tool_selection: flags.tool,
     ...gradingFrom(flags),
-    credit: flags.credit || Object.values(credit).some(Boolean) ? credit : undefined,
-    checkpoints: flags.checkpointEvery && { every_turns: flags.checkpointEvery },
-    labels: flags.label,
+    ...uninheritedFrom(flags),
   };
 }
 

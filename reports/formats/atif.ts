@@ -1,6 +1,7 @@
 /** The Agent Trajectory Interchange Format, v1.7. Later versions add nothing that a trial has. */
 import { z } from 'zod';
 import { callsIn } from '../../activities/agent/actions';
+import { firstOwnTurn } from '../../core/checkpoints';
 import type { TrialResult } from '../../core/result';
 import { summarize } from '../../core/summary';
 import { textOf, type EntryOf, type Message, type Reply, type Trajectory } from '../../core/trajectory';
@@ -92,9 +93,14 @@ function stepsOf(turn: Turn): object[] {
 
 /** Null for a trial in which nothing was said or run: the format needs a step. */
 export function atifOf(result: TrialResult, trajectory: Trajectory | null): object | null {
-  const steps = turnsIn(trajectory?.entries ?? []).flatMap(stepsOf);
+  // The format's mark for what another trajectory did, and is not to be trained on.
+  const steps = turnsIn(trajectory?.entries ?? []).flatMap((turn) =>
+    stepsOf(turn).map((step) =>
+      turn.turn < firstOwnTurn(result) ? { ...step, is_copied_context: true } : step,
+    ),
+  );
   if (!trajectory || steps.length === 0) return null;
-  const { id, task, status, stop_reason, reward, credit } = result;
+  const { id, task, status, stop_reason, reward, credit, fork_of } = result;
   const { usage } = summarize(trajectory);
   const { name, version, model } = agentOf(trajectory);
   return {
@@ -113,6 +119,7 @@ export function atifOf(result: TrialResult, trajectory: Trajectory | null): obje
       stop_reason,
       reward,
       credit,
+      fork_of,
       ...(result.program && { program: { ...result.program, log: logIn(trajectory.entries) } }),
     },
   };

@@ -1,7 +1,8 @@
 /** Conversations for supervised training, in the form that TRL's `SFTTrainer` loads. */
 import { callsIn } from '../../activities/agent/actions';
+import { firstOwnTurn } from '../../core/checkpoints';
 import { sequencesIn } from '../../core/sequences';
-import { messagesOf, textOf, type Message, type Trajectory } from '../../core/trajectory';
+import { entriesOf, messagesOf, textOf, type Message, type Trajectory } from '../../core/trajectory';
 import { reasoningOf } from './atif';
 
 /** Chat templates want a call's arguments as an object, and nothing that only an endpoint knows. */
@@ -20,15 +21,27 @@ function plainMessage(message: Message): object {
   };
 }
 
-/** Of a program, its main conversation. Null without a reply. */
-export function sftOf({ entries, tools = [] }: Trajectory): { messages: object[]; tools: object[] } | null {
+/** Of a program, its main conversation. Null without a reply of its own. */
+export function sftOf({
+  entries,
+  tools = [],
+  fork_of,
+}: Trajectory): { messages: object[]; tools: object[] } | null {
   const main = sequencesIn(entries).find(({ kind }) => kind === 'main');
-  if (!main) return null;
+  const firstOwn = firstOwnTurn({ fork_of });
+  const replies = entriesOf(entries, 'reply');
+  const inherited = new Set(replies.flatMap(({ turn, data }) => (turn < firstOwn ? data.message : [])));
+  if (!main || inherited.size === replies.length) return null;
   const path = [...main.inherited, ...main.own];
   const opening = path[0]?.request;
   const messages = opening
     ? path.flatMap(({ request, reply }) => [...(request?.messages ?? []), reply.message])
     : messagesOf(entries);
   const upToLastReply = messages.slice(0, messages.findLastIndex(({ role }) => role === 'assistant') + 1);
-  return { messages: upToLastReply.map(plainMessage), tools: opening?.tools ?? tools };
+  // OpenAI's mark for a reply that is only context.
+  const weighted = (message: Message): object => ({
+    ...plainMessage(message),
+    ...(inherited.has(message) && { weight: 0 }),
+  });
+  return { messages: upToLastReply.map(weighted), tools: opening?.tools ?? tools };
 }

@@ -1,7 +1,7 @@
 /** What a user does with runs once they exist, and a run on a deployment's workers. */
 import { afterAll, beforeAll, expect, jest, test } from '@jest/globals';
 import { execFileSync } from 'node:child_process';
-import { existsSync, readFileSync, utimesSync } from 'node:fs';
+import { existsSync, readFileSync, rmSync, utimesSync } from 'node:fs';
 import { join } from 'node:path';
 import { GatewayRunner } from '../../cli/batch/gateway-runner';
 import { DirectoryStore } from '../../store/directory';
@@ -152,6 +152,46 @@ test("a run on the deployment's workers outlives its gateway, goes on, and has a
     code: 2,
     stderr: expect.stringContaining('absent'),
   });
+});
+
+test('a run with checkpoints is forked, here and by URL, then shown and exported', async () => {
+  const dir = deployment.addTask('forked');
+  const kept = ['--checkpoint-every', '1', '--json'];
+  const { id, reward } = JSON.parse(
+    (await cli('run', 'forked', '--sampling', '{"seed": 5, "top_p": 0.5}', ...endpoint('new'), ...kept))
+      .stdout,
+  );
+  rmSync(dir, { recursive: true });
+  const fork = (turn, ...flags) => cli('fork', id, '--turn', turn, ...flags);
+  const [early, late] = await Promise.all([
+    fork('0', '-n', '2', '--model', 'idle', '--sampling', '{"seed": 8}', '--name', 'early'),
+    fork('1', '--name', 'late', '--url', deployment.url, ...kept),
+  ]);
+  expect([reward, early.stdout]).toEqual([1, expect.stringContaining(`Value of ${id} at turn 0: 0, from 2`)]);
+  const asked = policy.calls.flatMap(({ body }) =>
+    body.model === 'idle' ? `${body.seed} ${body.top_p}` : [],
+  );
+  expect(asked.sort()).toEqual(['8 0.5', '9 0.5']);
+  const child = JSON.parse(late.stdout);
+  expect(child).toMatchObject({ reward: 1, fork_of: { trial: id, turn: 1 } });
+
+  const out = tempDir();
+  const [shown, group, refused] = await Promise.all([
+    cli('show', child.id),
+    cli('show', 'early'),
+    fork('7'),
+    ...['sft', 'atif'].map((format) => cli('export', 'late', '--format', format, '--out', join(out, format))),
+  ]);
+  expect(shown.stdout).toMatch(
+    /Forked from \S+ at turn 1\n.*Turn 0 \(inherited\).*Turn 1\n.*Checkpoints: turns 0, 1 \(all exact\); the end/s,
+  );
+  expect(group.stdout).toContain('at turn 0: 0, from 2 scored forks');
+  expect(refused).toMatchObject({ code: 2, stderr: expect.stringContaining('These turns have one: 0, 1.') });
+  const read = (...path) => JSON.parse(readFileSync(join(out, ...path), 'utf8'));
+  const replies = read('sft').messages.filter(({ role }) => role === 'assistant');
+  expect(replies.map(({ weight }) => weight)).toEqual([0, undefined]);
+  const steps = read('atif', `${child.id}.json`).steps;
+  expect(steps.map((step) => step.is_copied_context)).toEqual([true, true, true, undefined]);
 });
 
 test('rm asks first and removes a run whole, and gc then frees its task', async () => {

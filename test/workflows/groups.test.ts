@@ -136,13 +136,14 @@ test('a group above the limit is refused', async () => {
   expect([status, body.error.message]).toEqual([400, expect.stringMatching(/n: .*256/)]);
 });
 
-test('the TypeScript client runs a group directly on Temporal', async () => {
+test('the TypeScript client runs a group directly on Temporal, and forks a member', async () => {
   const client = await connect({ dataDir: deployment.dataDir, trialsDir: deployment.trialsDir });
   try {
-    expect(await client.runGroup({ task: 'hello', agent: { name: 'oracle' }, n: 2 })).toMatchObject({
-      status: 'scored',
-      rewards: [1, 1],
-    });
+    const group = await client.runGroup({ task: 'hello', agent: { name: 'oracle' }, n: 2, checkpoints: {} });
+    expect(group).toMatchObject({ status: 'scored', rewards: [1, 1] });
+    const fork_of = { trial: group.trial_ids[0], turn: 0 };
+    expect((await client.checkpoints(fork_of.trial)).exact).toEqual([0]);
+    expect(await client.runGroup({ fork_of, n: 1 })).toMatchObject({ task: 'hello', value: 1, fork_of });
   } finally {
     await client.close();
   }
