@@ -6,7 +6,9 @@ from typing import Any
 
 from ._errors import NotFoundError, TrialflowError
 from ._gateway import CALL_PATIENCE_SEC, Gateway
+from ._partial import AsyncPartialRollouts
 from ._results import (
+    Checkpoints,
     FinalStatus,
     GroupResult,
     Json,
@@ -14,11 +16,13 @@ from ._results import (
     PendingStatus,
     PendingTrial,
     TrialResult,
+    checkpoints,
     group_result,
     group_state,
     trial_result,
     trial_state,
 )
+from ._resumable import ResumableGroup
 from ._runs import Runs
 from ._sandbox import AsyncSandbox
 from ._settings import DEFAULT_CONNECT_TIMEOUT_SEC, read_address, read_backstop, seconds
@@ -65,6 +69,33 @@ class AsyncClient:
         """Runs n samples of one task, as `run` does one. `n` may be in the request instead."""
         return group_result(await self._groups.run(_sized(request, n), id))
 
+    async def fork(
+        self,
+        trial: str,
+        turn: int,
+        *,
+        train_prefix: bool = False,
+        allow_inexact: bool = False,
+        id: str | None = None,
+        **fields: Any,
+    ) -> TrialResult:
+        """Runs a trial that inherits the turns before `turn`. What `fields` leave out is the parent's."""
+        return await self.run(_forked(fields, trial, turn, train_prefix, allow_inexact), id=id)
+
+    async def fork_group(
+        self,
+        trial: str,
+        turn: int,
+        n: int,
+        *,
+        train_prefix: bool = False,
+        allow_inexact: bool = False,
+        id: str | None = None,
+        **fields: Any,
+    ) -> GroupResult:
+        """Runs n such forks. The group's `value` is that of the state at `turn`."""
+        return await self.run_group(_forked(fields, trial, turn, train_prefix, allow_inexact), n, id=id)
+
     def as_completed(self, requests: Iterable[Json]) -> AsyncGenerator[tuple[int, TrialResult], None]:
         """Runs all at once, and yields (index of the request, result) as each ends.
 
@@ -103,6 +134,28 @@ class AsyncClient:
             return await self.shaped(group, shape) if shape else group
 
         return until_enough(one_by_one(requests), run, count, at_once)
+
+    def partial_rollouts(
+        self,
+        requests: Iterable[Json] | AsyncIterable[Json],
+        n: int | None = None,
+        *,
+        at_once: int | None = None,
+        shape: Shape | None = None,
+        max_steps: int | None = None,
+    ) -> AsyncPartialRollouts:
+        """`groups_with_variance` for a whole job: each `step` continues the stragglers of the one before.
+
+        Args:
+            max_steps: A group is dropped once it has been in this many steps. It bounds how old tokens get.
+        """
+        return AsyncPartialRollouts(
+            requests,
+            lambda request: ResumableGroup(self._gateway, self._trials, _sized(request, n)),
+            (lambda group: self.shaped(group, shape)) if shape else None,
+            at_once,
+            max_steps,
+        )
 
     async def shaped(self, group: GroupResult, shape: Shape) -> GroupResult:
         """The group with the rewards that `shape` gives its members' results, and the advantages of those.
@@ -197,6 +250,10 @@ class AsyncClient:
         """What was asked, less secrets, with the model, the tools and trialflow's version."""
         return await self._gateway.json("GET", f"{self._trials.path(id)}/request")
 
+    async def checkpoints(self, id: str) -> Checkpoints:
+        """The turns that a trial can be forked at, so far."""
+        return checkpoints(await self._gateway.json("GET", f"{self._trials.path(id)}/checkpoints"))
+
     async def verifier_output(self, id: str) -> str:
         """What a finished trial's verifier printed."""
         return (await self._gateway.call("GET", f"{self._trials.path(id)}/verifier")).text
@@ -254,6 +311,12 @@ async def _with_routing(gateway: Gateway, data: Json) -> Tokens:
 
 def _sized(request: Json, n: int | None) -> Json:
     return request if n is None else {**request, "n": n}
+
+
+def _forked(fields: Json, trial: str, turn: int, train_prefix: bool, allow_inexact: bool) -> Json:
+    # Only those that are set, so that it is the same request as one written out by hand.
+    options = {"train_prefix": train_prefix, "allow_inexact": allow_inexact}
+    return {**fields, "fork_of": {"trial": trial, "turn": turn} | {k: v for k, v in options.items() if v}}
 
 
 def _selector(labels: Mapping[str, str] | None) -> bytes:

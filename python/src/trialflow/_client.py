@@ -1,15 +1,45 @@
 import asyncio
 import os
-from collections.abc import AsyncIterator, Callable, Generator, Iterable, Mapping
+from collections.abc import Callable, Generator, Iterable, Mapping
 from typing import Any
 
-from ._async_client import AsyncClient
+from ._async_client import AsyncClient, Shape
 from ._background import block_on, iterate
 from ._blocking_sandbox import Sandbox
-from ._results import FinalStatus, GroupResult, Json, PendingGroup, PendingStatus, PendingTrial, TrialResult
+from ._partial import PartialRollouts
+from ._results import (
+    Checkpoints,
+    FinalStatus,
+    GroupResult,
+    Json,
+    PendingGroup,
+    PendingStatus,
+    PendingTrial,
+    TrialResult,
+)
 from ._settings import DEFAULT_CONNECT_TIMEOUT_SEC
 from ._shaping import with_rewards
 from ._tokens import Tokens
+
+
+class _Drawn:
+    """The caller's code may use the client, which would never answer on its own thread."""
+
+    def __init__(self, requests: Iterable[Json]) -> None:
+        self._source = iter(requests)
+
+    def __aiter__(self) -> "_Drawn":
+        return self
+
+    async def __anext__(self) -> Json:
+        if (request := await asyncio.to_thread(next, self._source, None)) is None:
+            raise StopAsyncIteration
+        return request
+
+
+def _aside(shape: Callable[[TrialResult], float | None] | None) -> Shape | None:
+    """On another thread, as for `_Drawn`."""
+    return (lambda result: asyncio.to_thread(shape, result)) if shape else None
 
 
 class Client:
@@ -36,6 +66,41 @@ class Client:
         """Runs n samples of one task, as `run` does one. `n` may be in the request instead."""
         return block_on(self._async.run_group(request, n, id=id))
 
+    def fork(
+        self,
+        trial: str,
+        turn: int,
+        *,
+        train_prefix: bool = False,
+        allow_inexact: bool = False,
+        id: str | None = None,
+        **fields: Any,
+    ) -> TrialResult:
+        """Runs a trial that inherits the turns before `turn`. What `fields` leave out is the parent's."""
+        return block_on(
+            self._async.fork(
+                trial, turn, train_prefix=train_prefix, allow_inexact=allow_inexact, id=id, **fields
+            )
+        )
+
+    def fork_group(
+        self,
+        trial: str,
+        turn: int,
+        n: int,
+        *,
+        train_prefix: bool = False,
+        allow_inexact: bool = False,
+        id: str | None = None,
+        **fields: Any,
+    ) -> GroupResult:
+        """Runs n such forks. The group's `value` is that of the state at `turn`."""
+        return block_on(
+            self._async.fork_group(
+                trial, turn, n, train_prefix=train_prefix, allow_inexact=allow_inexact, id=id, **fields
+            )
+        )
+
     def as_completed(self, requests: Iterable[Json]) -> Generator[tuple[int, TrialResult], None, None]:
         """Runs all at once, and yields (index of the request, result). Leaving early cancels the rest."""
         # A lazy iterable is the caller's code, so it runs on the caller's thread.
@@ -57,19 +122,25 @@ class Client:
         shape: Callable[[TrialResult], float | None] | None = None,
     ) -> Generator[tuple[int, GroupResult], None, None]:
         """Yields (index of the request, group) until `count` have variance, and cancels the rest."""
-
-        # The caller's code may use this client, which would never answer on its own thread.
-        async def drawn() -> AsyncIterator[Json]:
-            source = iter(requests)
-            while (request := await asyncio.to_thread(next, source, None)) is not None:
-                yield request
-
-        async def aside(result: TrialResult) -> float | None:
-            return await asyncio.to_thread(shape, result) if shape else result.reward
-
         return iterate(
             self._async.groups_with_variance(
-                drawn(), n, count=count, at_once=at_once, shape=aside if shape else None
+                _Drawn(requests), n, count=count, at_once=at_once, shape=_aside(shape)
+            )
+        )
+
+    def partial_rollouts(
+        self,
+        requests: Iterable[Json],
+        n: int | None = None,
+        *,
+        at_once: int | None = None,
+        shape: Callable[[TrialResult], float | None] | None = None,
+        max_steps: int | None = None,
+    ) -> PartialRollouts:
+        """`groups_with_variance` for a whole job: each `step` continues the stragglers of the one before."""
+        return PartialRollouts(
+            self._async.partial_rollouts(
+                _Drawn(requests), n, at_once=at_once, shape=_aside(shape), max_steps=max_steps
             )
         )
 
@@ -144,6 +215,10 @@ class Client:
     def request(self, id: str) -> dict[str, Any]:
         """What was asked, less secrets, with the model, the tools and trialflow's version."""
         return block_on(self._async.request(id))
+
+    def checkpoints(self, id: str) -> Checkpoints:
+        """The turns that a trial can be forked at, so far."""
+        return block_on(self._async.checkpoints(id))
 
     def verifier_output(self, id: str) -> str:
         """What a finished trial's verifier printed."""

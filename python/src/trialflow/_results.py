@@ -106,6 +106,46 @@ class Program(_Record):
 
 
 @dataclass(frozen=True)
+class ForkOf(_Record):
+    trial: str
+    turn: int
+    """The turns before it are inherited."""
+    train_prefix: bool
+    """The inherited tokens have a mask of 1."""
+
+
+@dataclass(frozen=True)
+class CheckpointProblem(_Record):
+    turn: int | None
+    """From here on they failed or were inexact. None is the end."""
+    why: str
+
+
+@dataclass(frozen=True)
+class Checkpoints(_Record):
+    turns: tuple[int, ...]
+    """Those that have one, inherited ones included. It comes before the turn."""
+    exact: tuple[int, ...]
+    """Those of them at which no process of the agent was alive."""
+    end: str | None
+    """exact or inexact, for the sandbox as the agent left it. That one cannot be forked."""
+    bytes: int
+    """The files of the trial's own."""
+    problems: tuple[CheckpointProblem, ...]
+
+
+@dataclass(frozen=True)
+class Move(_Record):
+    cause: str
+    from_host: str
+    detail: str
+    turn: int | None
+    """Where the trial went on. None if the agent had ended."""
+    dropped_turns: int
+    """Turns that were sampled again."""
+
+
+@dataclass(frozen=True)
 class _Identity(_Record):
     id: str
     task: str
@@ -181,6 +221,10 @@ class TrialResult(_Identity):
     """Where the agent was a program in the sandbox, or an external one that called the model's routes."""
     abort_reason: str | None = None
     """Set if trialflow aborted it, and no caller did."""
+    fork_of: ForkOf | None = None
+    checkpoints: Checkpoints | None = None
+    moves: tuple[Move, ...] = ()
+    """Each time that it went on in another slot."""
 
 
 @dataclass(frozen=True)
@@ -217,6 +261,9 @@ class GroupResult(_Identity):
     finished_at: str
     task_sha256: str | None = None
     """The content of the task that all members ran."""
+    fork_of: ForkOf | None = None
+    value: float | None = None
+    """For forks: the mean reward, which is the value of that turn's state."""
 
 
 R = TypeVar("R", bound=_Record)
@@ -246,6 +293,17 @@ def _member(data: Json) -> GroupMember:
     return _build(GroupMember, data, reward=_reward(data), error=_optional(Failure, data.get("error")))
 
 
+def _fork_of(data: Json | None) -> ForkOf | None:
+    return None if data is None else _build(ForkOf, data, train_prefix=data.get("train_prefix", False))
+
+
+def checkpoints(data: Json) -> Checkpoints:
+    problems = tuple(_build(CheckpointProblem, item) for item in data["problems"])
+    return _build(
+        Checkpoints, data, turns=tuple(data["turns"]), exact=tuple(data["exact"]), problems=problems
+    )
+
+
 def is_final(data: Json) -> bool:
     return data["status"] not in ("queued", "running")
 
@@ -264,6 +322,9 @@ def trial_result(data: Json) -> TrialResult:
         credit=_credit(data.get("credit")),
         test_changes=_optional(ChangedTests, data.get("test_changes")),
         program=_optional(Program, data.get("program")),
+        fork_of=_fork_of(data.get("fork_of")),
+        checkpoints=checkpoints(data["checkpoints"]) if data.get("checkpoints") else None,
+        moves=tuple(_build(Move, item) for item in data.get("moves", ())),
     )
 
 
@@ -275,6 +336,8 @@ def group_result(data: Json) -> GroupResult:
         rewards=np.array(data["rewards"], dtype=np.float64),
         advantages=np.array(data["advantages"], dtype=np.float64),
         members=tuple(map(_member, data["members"])),
+        fork_of=_fork_of(data.get("fork_of")),
+        value=None if data.get("value") is None else float(data["value"]),
     )
 
 

@@ -3,10 +3,13 @@
 import asyncio
 import math
 from collections.abc import AsyncGenerator, AsyncIterable, AsyncIterator, Callable, Iterable, Sequence
+from typing import Any, TypeVar
 
 from ._baseline import group_advantages
 from ._results import GroupResult, Json, group_result
 from ._tasks import Job, discard
+
+T = TypeVar("T")
 
 
 def with_rewards(group: GroupResult, rewards: Sequence[float | None]) -> GroupResult:
@@ -27,7 +30,13 @@ def with_rewards(group: GroupResult, rewards: Sequence[float | None]) -> GroupRe
         }
         for member in group.raw["members"]
     ]
-    baseline = {"trial_ids": list(kept), "rewards": values, "advantages": list(advantages.values())}
+    baseline: dict[str, Any] = {
+        "trial_ids": list(kept),
+        "rewards": values,
+        "advantages": list(advantages.values()),
+    }
+    if group.fork_of:
+        baseline["value"] = sum(values) / len(values) if values else None
     return group_result({**group.raw, **baseline, "members": members, "has_variance": len(set(values)) > 1})
 
 
@@ -41,7 +50,7 @@ async def one_by_one(requests: Iterable[Json] | AsyncIterable[Json]) -> AsyncIte
 
 
 async def until_enough(
-    requests: AsyncIterator[Json], run: Callable[[Json], Job[GroupResult]], count: int, at_once: int
+    requests: AsyncIterator[T], run: Callable[[T], Job[GroupResult]], count: int, at_once: int
 ) -> AsyncGenerator[tuple[int, GroupResult], None]:
     running: dict[asyncio.Task[GroupResult], int] = {}
     started = 0
