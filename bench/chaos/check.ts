@@ -4,7 +4,7 @@ import type { TrialResult } from '../../core/result';
 import type { Message } from '../../core/trajectory';
 import type { Takeover } from './inject';
 import type { Observed } from './load';
-import { takesSandbox } from './plan';
+import { takesSandbox, type On } from './plan';
 import type { Call } from './policy';
 import { marksIn, withoutSamples } from './task';
 
@@ -17,6 +17,10 @@ export const VIOLATIONS = {
   slots_leaked: 'Slots leaked',
   wrong_rewards: 'Wrong rewards or credit',
   wrong_messages: "Conversations unlike an undisturbed trial's",
+  wrong_tokens: 'Tokens unlike those that the engine saw',
+  wrong_checkpoints: 'Checkpoints wrongly called exact, or passed over',
+  second_tries: 'Finished agents that were sampled again',
+  unfenced_calls: 'Model calls from a host that the trial had left',
   results_changed: 'Final results that changed',
   calls_after_result: 'Model calls after a final result',
   cancels_ignored: 'Cancels ignored',
@@ -29,7 +33,18 @@ export const COUNTED_APART = {
   replies_in_flight:
     'Replies that were in flight when their worker died or was replaced, and were sampled again',
   calls_in_flight: 'Calls that a frozen worker had begun and sent on waking, whose replies went unused',
+  lost_inexact: 'Trials that could not move, because their agent had ended with a process running',
+  lost_to_max_moves: 'Trials that could not move, because of max_moves',
+  lost_to_max_dropped_turns: 'Trials that could not move, because of max_dropped_turns',
 };
+
+/** Those that only trials with checkpoints are checked for, and those that only the others are. */
+const ONLY_MOVING = /^(wrong_(tokens|checkpoints)|second_tries|unfenced_calls|lost_(inexact|to_.*))$/;
+const ONLY_STAYING = /^(lost_with_sandbox|replies_in_flight)$/;
+
+/** A check that was not made must not be reported as 0. */
+export const checksOn = (on: On, checks: object): string[] =>
+  Object.keys(checks).filter((name) => !(on === 'hosts' ? ONLY_STAYING : ONLY_MOVING).test(name));
 
 export interface Finding {
   what: keyof typeof VIOLATIONS | keyof typeof COUNTED_APART;
@@ -40,12 +55,12 @@ export interface Finding {
 /** How long after waking a worker may still send what it had begun. */
 const WAKING_MS = 2000;
 /** The harness notes a call when it reads it, which on a busy machine is after it was sent. */
-const READING_MS = 1000;
+export const READING_MS = 1000;
 
 const areAlike = (a: Message[] = [], b: Message[] = []): boolean =>
   isDeepStrictEqual(withoutSamples(a), withoutSamples(b));
 
-const ledgersIn = (messages: Message[]): ReturnType<typeof marksIn>[] =>
+export const ledgersIn = (messages: Message[]): ReturnType<typeof marksIn>[] =>
   messages.filter(({ role }) => role === 'tool').map(({ content }) => marksIn(String(content)));
 
 function checkOutcome(
@@ -86,7 +101,7 @@ function checkOutcome(
 }
 
 /** Later turns print the ledger, so this also covers trials that never reach the verifier. */
-function checkCommands({ result }: Observed, histories: Message[][]): Finding[] {
+export function checkCommands({ result }: Observed, histories: Message[][]): Finding[] {
   const printed = histories
     .flatMap(ledgersIn)
     .map((ledger) => ledger.length - new Set(ledger.map(({ turn }) => turn)).size);

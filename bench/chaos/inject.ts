@@ -5,8 +5,8 @@ import { isFinal } from '../../core/result';
 import type { Api } from '../support/api';
 import type { Load, Observed } from './load';
 import { takesSandbox, targetOf, type Fault, type Kind } from './plan';
-import type { Policy } from './policy';
 import type { Site } from './site';
+import type { Endpoint } from './workload';
 
 /** A worker was frozen, and woke to find a second one on its data directory. */
 export interface Takeover {
@@ -15,13 +15,27 @@ export interface Takeover {
   wokeAt: number;
 }
 
+/** A fault met a trial that has checkpoints. A trial may have many. */
+export interface Hit {
+  trial: string;
+  kind: Kind;
+  at: number;
+  /** The last exact checkpoint that the gateway had listed by then. */
+  storedTurn?: number;
+  /** A verifier had left its mark in one of the trial's containers. */
+  wasVerifying?: boolean;
+  /** The worker that was frozen, and when it went on. */
+  woke?: { worker: string; at: number };
+}
+
 export class Injector {
   /** Only faults that hit something. */
   readonly landed: { kind: Kind; at: number; on?: string }[] = [];
   readonly takeovers: Takeover[] = [];
+  readonly hits: Hit[] = [];
 
   constructor(
-    private readonly parts: { site: Site; api: Api; load: Load; policy: Policy },
+    readonly parts: { site: Site; api: Api; load: Pick<Load, 'trials' | 'inFlight'>; policy: Endpoint },
     readonly signal: AbortSignal,
   ) {}
 

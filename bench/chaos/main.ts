@@ -17,7 +17,7 @@ function imageFrom(text: string): Image {
 const options = new Command('npx tsx bench/chaos/main.ts')
   .description('Exits with 1 if an invariant was violated, and with 2 if the run could not be made.')
   .addOption(
-    new Option('--on <where>', 'kubernetes runs under .ci/with-cluster')
+    new Option('--on <where>', 'hosts has several, and checkpoints; kubernetes runs under .ci/with-cluster')
       .choices(Object.keys(SHARES))
       .default('docker'),
   )

@@ -34,6 +34,23 @@ export const SHARES = {
     'policy-500': 7,
     'policy-slow': 12,
   },
+  hosts: {
+    'host-kill': 3,
+    'host-freeze': 5,
+    'host-reboot': 2,
+    'host-wipe': 2,
+    'host-vanish': 2,
+    'sandbox-remove': 26,
+    'sandbox-kill': 16,
+    'drain-move': 4,
+    'worker-kill': 2,
+    'gateway-kill': 3,
+    'server-kill': 1,
+    'trial-cancel': 2,
+    'policy-500': 12,
+    'policy-abort': 8,
+    'policy-slow': 12,
+  },
 };
 
 /** Where a run takes place. */
@@ -60,6 +77,7 @@ export const takesSandbox = (kind?: Kind): boolean =>
 
 const MAX_REST_MS: Record<string, number> = {
   worker: 8000,
+  host: 2000,
   server: 8000,
   gateway: 3000,
   api: 20_000,

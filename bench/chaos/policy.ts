@@ -2,12 +2,10 @@ import { setTimeout as sleep } from 'node:timers/promises';
 import type { Message } from '../../core/trajectory';
 import { stall, startPolicy, toolCall, type Answer, type PolicyCall } from '../../test/support/policy';
 import type { Fault } from './plan';
-import { commandFor } from './task';
+import { commandFor, HOLDER } from './task';
 
 /** More would turn a backlog of faults into an endpoint that is down, which rightly fails a trial. */
-const MAX_FAULTS_PER_TURN = 2;
-/** Trials whose id starts with this get no answer, and so hold their slot. */
-export const HOLDER = 'holder';
+export const MAX_FAULTS_PER_TURN = 2;
 
 export interface Call {
   at: number;

@@ -1,6 +1,6 @@
 import { clip } from '../../core/errors';
 import { machine, table } from '../support/program';
-import { COUNTED_APART, VIOLATIONS, type Finding } from './check';
+import { checksOn, COUNTED_APART, VIOLATIONS, type Finding } from './check';
 import type { Observed } from './load';
 import { SHARES, type Kind, type On } from './plan';
 
@@ -21,6 +21,8 @@ export interface Report {
   failed_starts: string[];
   violations: Counts;
   counted_apart: Counts;
+  /** Those of the workload's own, by their titles. */
+  figures: Counts;
   findings: Finding[];
 }
 
@@ -39,7 +41,14 @@ function outcomeOf({ result, hit, onKilledNode }: Observed): string {
 
 export function reportOf(
   { on, seed, without }: { on: On; seed: number; without?: string },
-  run: { seconds: number; landed: Kind[]; trials: Observed[]; failedStarts: string[]; findings: Finding[] },
+  run: {
+    seconds: number;
+    landed: Kind[];
+    trials: Observed[];
+    failedStarts: string[];
+    findings: Finding[];
+    figures: Counts;
+  },
 ): Report {
   const outcomes = run.trials.map(outcomeOf);
   const found = run.findings.map(({ what }) => what);
@@ -54,8 +63,9 @@ export function reportOf(
     trials: tally([...new Set(outcomes)].sort(), outcomes),
     scored_after_retries: retried.length,
     failed_starts: run.failedStarts,
-    violations: tally(Object.keys(VIOLATIONS), found),
-    counted_apart: tally(Object.keys(COUNTED_APART), found),
+    violations: tally(checksOn(on, VIOLATIONS), found),
+    counted_apart: tally(checksOn(on, COUNTED_APART), found),
+    figures: run.figures,
     findings: run.findings,
   };
 }
@@ -73,6 +83,7 @@ export function markdownOf(report: Report): string {
       `${report.scored_after_retries} scored trials had retries.`,
     table(['Must be 0', 'Count'], rows(report.violations, VIOLATIONS)),
     table(['Counted apart', 'Count'], rows(report.counted_apart, COUNTED_APART)),
+    ...(Object.keys(report.figures).length > 0 ? [table(['Figure', 'Value'], rows(report.figures))] : []),
     table(['Fault', 'Count'], rows(report.faults)),
     table(['Outcome', 'Trials'], rows(report.trials)),
     ...(listed.length > 0 ? [listed.join('\n')] : []),

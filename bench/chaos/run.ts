@@ -4,16 +4,18 @@ import { untilAborted } from '../../system/shared-work';
 import { writeFiles } from '../../test/support/tasks';
 import { Api } from '../support/api';
 import { within } from '../support/program';
-import { checkTrial, type Finding } from './check';
+import type { Finding } from './check';
 import { Injector } from './inject';
 import { BOTH, Load, MIXES, type Observed } from './load';
+import { movingTrials } from './moves/workload';
+import { OnHosts } from './moves/on-hosts';
 import { OnDocker } from './on-docker';
 import { planFaults, sharesOf, type Fault, type On } from './plan';
-import { HOLDER, Policy } from './policy';
 import type { Image } from './release';
 import { reportOf, type Report } from './report';
 import { SLOTS, type Site } from './site';
-import { requestFor, writeTask, type Variant } from './task';
+import { HOLDER } from './task';
+import { stayingTrials, type Endpoint, type Workload } from './workload';
 
 /** More than the slots, so that faults also find trials in the queue. */
 const IN_FLIGHT = SLOTS + 1;
@@ -36,40 +38,40 @@ export interface ChaosOptions {
 }
 
 /** One run: undisturbed trials for reference, then faults under load, then the checks. */
-class Run {
+class Run<V extends string> {
   private readonly api: Api;
-  private readonly load: Load;
+  private readonly load: Load<V>;
   private readonly injector: Injector;
   private readonly patienceMs: number;
-  private readonly mix: Variant[];
+  private readonly policy: Endpoint;
 
   constructor(
     private readonly options: ChaosOptions,
     private readonly site: Site,
-    private readonly policy: Policy,
+    private readonly workload: Workload<V>,
     private readonly signal: AbortSignal,
   ) {
     this.api = new Api(site, signal);
-    this.load = new Load(this.api, site, signal);
-    this.injector = new Injector({ site, policy, api: this.api, load: this.load }, signal);
-    this.mix = options.agent ? MIXES[options.agent] : BOTH[options.on];
+    this.load = new Load(this.api, site, workload, signal);
+    this.policy = workload.policy;
+    this.injector = new Injector({ site, policy: this.policy, api: this.api, load: this.load }, signal);
     this.patienceMs = 1000 * options.patienceSec;
   }
 
   async play(plan: Fault[]): Promise<Report> {
-    const { options, site, policy, load, injector } = this;
+    const { options, site, workload, load, injector } = this;
     const references = await this.bounded(SET_UP_MS, 'The undisturbed trials', this.runReferences());
     const startedAt = Date.now();
     const stuck = await this.disturb(plan);
-    const findings: Finding[] = [
+    const closing = [
       ...(await this.leakedSandboxes()),
       ...(await this.leakedSlots()),
       ...(await this.bounded(SET_UP_MS, 'Reading the results again', this.changedResults())),
-      ...references.flatMap((reference) =>
-        load.trials
-          .filter(({ variant }) => variant === reference.variant)
-          .flatMap((trial) => checkTrial(trial, reference, policy.callsOf(trial.id), injector.takeovers)),
-      ),
+    ];
+    const judged = workload.judge(load.trials, references, injector);
+    const findings: Finding[] = [
+      ...closing,
+      ...judged.findings,
       ...[...stuck, ...site.processes.crashes].map((detail): Finding => ({
         what: 'process_failures',
         detail,
@@ -81,21 +83,27 @@ class Run {
       trials: load.trials,
       failedStarts: site.processes.failedStarts,
       findings,
+      figures: judged.figures,
     });
   }
 
   saveTimeline(dir: string): void {
-    const { landed, takeovers } = this.injector;
+    const { landed, takeovers, hits } = this.injector;
     const trials = this.load.trials.map((trial) => ({
       ...trial,
       messages: undefined,
-      calls: this.policy.callsOf(trial.id).map((call) => ({ ...call, messages: undefined })),
+      tokens: undefined,
+      calls: this.policy
+        .callsOf(trial.id)
+        .map((call) => ({ ...call, messages: undefined, prompt: undefined, sampled: undefined })),
     }));
-    writeFiles(dir, { 'timeline.json': JSON.stringify({ faults: landed, takeovers, trials }, null, 2) });
+    writeFiles(dir, {
+      'timeline.json': JSON.stringify({ faults: landed, takeovers, hits, trials }, null, 2),
+    });
   }
 
-  private runReferences(): Promise<Observed[]> {
-    const run = async (variant: Variant): Promise<Observed> => {
+  private runReferences(): Promise<Observed<V>[]> {
+    const run = async (variant: V): Promise<Observed<V>> => {
       const trial = await this.load.follow({
         id: `undisturbed-${variant}`,
         variant,
@@ -106,12 +114,12 @@ class Run {
         return trial;
       throw new Error(`An undisturbed trial went wrong: ${trial.refusal ?? JSON.stringify(trial.result)}`);
     };
-    return Promise.all([...new Set(this.mix)].map(run));
+    return Promise.all([...new Set(this.workload.mix)].map(run));
   }
 
   private async disturb(plan: Fault[]): Promise<string[]> {
     const { load, policy, injector, signal } = this;
-    const loading = load.keep(IN_FLIGHT, this.mix, this.options.seed);
+    const loading = load.keep(IN_FLIGHT, this.options.seed);
     // So that even the first fault finds recorded turns to endanger.
     await within(SET_UP_MS, signal, () => load.trials.some(({ id }) => policy.callsOf(id).length > 2));
     const progress = setInterval(
@@ -142,10 +150,7 @@ class Run {
   private async leakedSlots(): Promise<Finding[]> {
     const ids = Array.from({ length: SLOTS }, (_, index) => `${HOLDER}-${index}`);
     const waiting = (): string[] => ids.filter((id) => this.policy.callsOf(id).length === 0);
-    const request = (id: string): object => ({
-      ...requestFor(id, 'plain', this.site.policyUrl),
-      policy: { base_url: this.site.policyUrl, model: id },
-    });
+    const request = (id: string): object => this.workload.requestFor(id, 'plain', this.site.policyUrl);
     await this.bounded(
       SET_UP_MS,
       'Submitting',
@@ -160,7 +165,7 @@ class Run {
     const findings: Finding[] = [];
     for (const { id, variant, result } of this.load.trials) {
       if (!result) continue;
-      const again = await this.api.submit(id, requestFor(id, variant, this.site.policyUrl));
+      const again = await this.api.submit(id, this.workload.requestFor(id, variant, this.site.policyUrl));
       if (!isDeepStrictEqual(again, result))
         findings.push({ what: 'results_changed', trial: id, detail: JSON.stringify([result, again]) });
     }
@@ -176,20 +181,22 @@ class Run {
 
 async function siteFor({ on, without, image }: ChaosOptions, policyUrl: string): Promise<Site> {
   if (on === 'docker') return new OnDocker(policyUrl, without);
-  if (without !== undefined) throw new Error('--without works only on Docker.');
   const { OnKubernetes } = await import('./on-kubernetes.js');
   return new OnKubernetes(policyUrl, image);
 }
 
-export async function runChaos(options: ChaosOptions, interrupted: AbortSignal): Promise<Report> {
-  const { on, seed, faults, kinds, gapMs, evidence } = options;
-  const plan = planFaults(seed, faults, sharesOf(on, kinds), gapMs);
-  const policy = await Policy.start();
-  const site = await siteFor(options, policy.url);
+async function runOn<V extends string>(
+  site: Site,
+  workload: Workload<V>,
+  plan: Fault[],
+  options: ChaosOptions,
+  interrupted: AbortSignal,
+): Promise<Report> {
+  const { evidence } = options;
   const over = new AbortController();
-  const run = new Run(options, site, policy, AbortSignal.any([interrupted, over.signal]));
+  const run = new Run(options, site, workload, AbortSignal.any([interrupted, over.signal]));
   try {
-    writeTask(site.tasksDir);
+    workload.writeTask(site.tasksDir);
     return await untilAborted(
       site.start().then(() => run.play(plan)),
       interrupted,
@@ -199,7 +206,21 @@ export async function runChaos(options: ChaosOptions, interrupted: AbortSignal):
     try {
       if (evidence !== undefined) run.saveTimeline(evidence);
     } finally {
-      await site.close(evidence).finally(() => policy.close());
+      await site.close(evidence).finally(() => workload.policy.close());
     }
   }
+}
+
+export async function runChaos(options: ChaosOptions, interrupted: AbortSignal): Promise<Report> {
+  const { on, seed, faults, kinds, gapMs, agent, without } = options;
+  if (without !== undefined && on !== 'docker') throw new Error('--without works only with --on docker.');
+  const plan = planFaults(seed, faults, sharesOf(on, kinds), gapMs);
+  if (on === 'hosts') {
+    if (agent === 'program') throw new Error('Programs have no checkpoints, so --on hosts runs none.');
+    const workload = await movingTrials();
+    const { url, tokenizersDir } = workload.policy;
+    return runOn(new OnHosts(url, tokenizersDir), workload, plan, options, interrupted);
+  }
+  const workload = await stayingTrials(agent ? MIXES[agent] : BOTH[on]);
+  return runOn(await siteFor(options, workload.policy.url), workload, plan, options, interrupted);
 }

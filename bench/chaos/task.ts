@@ -6,9 +6,11 @@ import { BASE_IMAGE } from '../../test/support/base-image';
 import { SUBMIT } from '../../test/support/policy';
 import { writeFiles } from '../../test/support/tasks';
 
-const TURNS = 10;
+export const TURNS = 10;
 /** The request's limit on one model call, which is what ends a `policy-hang`. */
 const REQUEST_TIMEOUT_SEC = 5;
+/** Trials whose id starts with this get no answer, and so hold their slot. */
+export const HOLDER = 'holder';
 
 const agent = {
   name: 'program',
@@ -44,7 +46,11 @@ export function writeTask(tasksDir: string): void {
 /** The model's name is the trial's id, which tells the policy who is asking. */
 export const requestFor = (id: string, variant: Variant, policyUrl: string): object => ({
   task: 'ledger',
-  policy: { base_url: policyUrl, model: id, request_timeout_sec: REQUEST_TIMEOUT_SEC },
+  policy: {
+    base_url: policyUrl,
+    model: id,
+    ...(!id.startsWith(HOLDER) && { request_timeout_sec: REQUEST_TIMEOUT_SEC }),
+  },
   ...VARIANTS[variant],
 });
 

@@ -1,5 +1,6 @@
 import { setTimeout as sleep } from 'node:timers/promises';
-import { isFinal, type Trial, type TrialResult } from '../../core/result';
+import { isFinal, type Checkpoints, type Trial, type TrialResult } from '../../core/result';
+import type { Tokens } from '../../core/tokens';
 import { messagesOf, trajectorySchema, type Entry, type Message } from '../../core/trajectory';
 
 const RETRY_MS = 100;
@@ -44,6 +45,14 @@ export class Api {
 
   async entries(id: string): Promise<Entry[]> {
     return trajectorySchema.parse(await this.send('GET', `${id}/trajectory`)).entries;
+  }
+
+  tokens(id: string): Promise<Tokens> {
+    return this.send('GET', `${id}/tokens`);
+  }
+
+  checkpoints(id: string): Promise<Checkpoints> {
+    return this.send('GET', `${id}/checkpoints`);
   }
 
   private async send<T>(method: string, path: string, body?: object): Promise<T> {

@@ -3,7 +3,7 @@ import { cpSync, existsSync, mkdirSync, mkdtempSync, rmSync } from 'node:fs';
 import { tmpdir } from 'node:os';
 import { join } from 'node:path';
 import { setTimeout as sleep } from 'node:timers/promises';
-import { openDataDir } from '../../system/data-dir';
+import { openDataDir, type DataDir } from '../../system/data-dir';
 import { readJson } from '../../system/files';
 import { isAlive } from '../../system/processes';
 import { DEFAULT_TASK_QUEUE, slotQueue } from '../../core/names';
@@ -19,15 +19,18 @@ export interface DeploymentOptions {
   policyUrl: string;
   workerEnv?: Record<string, string>;
   workerFlags?: string[];
+  /** For the gateway too. */
+  serverFlags?: string[];
 }
 
 export interface Container {
   id: string;
   trial: string;
+  host: string;
   running: boolean;
 }
 
-/** A gateway, a worker and a Temporal server as separate processes, on a temporary data directory. */
+/** A gateway, a worker and a Temporal server as separate processes, on a temporary data directory. More hosts can join. */
 export class Deployment {
   readonly processes = new Processes();
   readonly docker = new Docker();
@@ -37,6 +40,7 @@ export class Deployment {
   readonly tasksDir = join(this.dir, 'tasks');
   private readonly data = openDataDir(join(this.dir, 'data'));
   readonly trialsDir = join(this.data.path, 'trials');
+  private readonly hostIds = [this.data.hostId];
   private external?: DevServer;
 
   constructor(private readonly options: DeploymentOptions) {
@@ -52,24 +56,42 @@ export class Deployment {
     return this.gateway.ready.url ?? '';
   }
 
-  startWorker(): Promise<Service> {
-    const { slots, policyUrl, workerEnv, workerFlags = [] } = this.options;
+  /** A new data directory that shares the store. Its workers need the external server. */
+  addHost(): DataDir {
+    const host = openDataDir(join(this.dir, `host-${this.hostIds.length}`));
+    this.hostIds.push(host.hostId);
+    return host;
+  }
+
+  startWorker(host = this.data): Promise<Service> {
+    const { slots, policyUrl, workerEnv, workerFlags = [], serverFlags = [] } = this.options;
     const args = ['worker', '--max-concurrent', String(slots), '--policy-key', `${policyUrl}=WORKER_NAME`];
-    return this.processes.start('worker', [...args, ...this.flags, ...workerFlags], (name) => ({
-      ...this.env,
-      ...workerEnv,
-      WORKER_NAME: name,
-    }));
+    return this.processes.start(
+      'worker',
+      [...args, ...this.flagsOf(host), ...serverFlags, ...workerFlags],
+      (name) => ({
+        ...this.env,
+        ...workerEnv,
+        WORKER_NAME: name,
+      }),
+    );
   }
 
   startGateway(): Promise<Service> {
-    const args = ['serve', '--no-worker', '--port', '0', ...this.flags];
+    const args = [
+      'serve',
+      '--no-worker',
+      '--port',
+      '0',
+      ...this.flagsOf(this.data),
+      ...(this.options.serverFlags ?? []),
+    ];
     return this.processes.start('gateway', args, () => this.env);
   }
 
-  /** Returns once the host's trials have ended. It takes no more. */
-  async drain(): Promise<void> {
-    const { code, stderr } = await runCli(['drain', ...this.flags]);
+  /** Returns once the host's trials have ended or moved. It takes no more. */
+  async drain(flags: string[] = [], host = this.data): Promise<void> {
+    const { code, stderr } = await runCli(['drain', ...flags, ...this.flagsOf(host)]);
     if (code !== 0) throw new Error(stderr);
   }
 
@@ -112,13 +134,16 @@ export class Deployment {
 
   /** Docker's own list of this deployment's containers, stopped ones included. */
   async containers(trial?: string): Promise<Container[]> {
-    const label = [`trialflow.host=${this.data.hostId}`, ...(trial ? [`trialflow.trial=${trial}`] : [])];
+    const label = ['trialflow.host', ...(trial ? [`trialflow.trial=${trial}`] : [])];
     const found = await this.docker.listContainers({ all: true, filters: { label } });
-    return found.map(({ Id, Labels, State }) => ({
-      id: Id,
-      trial: Labels['trialflow.trial'] ?? '',
-      running: State === 'running',
-    }));
+    return found
+      .map(({ Id, Labels, State }) => ({
+        id: Id,
+        host: Labels['trialflow.host'] ?? '',
+        trial: Labels['trialflow.trial'] ?? '',
+        running: State === 'running',
+      }))
+      .filter(({ host }) => this.hostIds.includes(host));
   }
 
   /** False if it had gone, or was going. */
@@ -153,8 +178,8 @@ export class Deployment {
     }
   }
 
-  private get flags(): string[] {
-    return ['--data-dir', this.data.path, '--tasks-dir', this.tasksDir];
+  private flagsOf({ path }: DataDir): string[] {
+    return ['--data-dir', path, '--trials-dir', this.trialsDir, '--tasks-dir', this.tasksDir];
   }
 
   private get env(): Record<string, string | undefined> {

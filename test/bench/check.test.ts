@@ -1,6 +1,9 @@
 import { describe, expect, test } from '@jest/globals';
 import { checkTrial } from '../../bench/chaos/check';
+import { checkMoves } from '../../bench/chaos/moves/check';
+import { figuresOf } from '../../bench/chaos/moves/figures';
 import { planFaults, SHARES, sharesOf } from '../../bench/chaos/plan';
+import { logprobAt } from '../activities/policy/mocks/engine';
 
 /** The conversation after these samples, one for each turn. */
 const history = (...samples) =>
@@ -95,6 +98,114 @@ describe('the checks of a trial', () => {
   test('report a trial without a result, and one that outlived its cancel', () => {
     expect(found({ result: undefined })).toEqual(['trials_lost']);
     expect(found({ hit: 'trial-cancel', mustAbort: true })).toEqual(['cancels_ignored']);
+  });
+});
+
+describe('the checks of a trial that may move', () => {
+  const SAMPLES = [10, 11, 12, 13, 14, 15, 16, 17, 18, 19];
+  /** A reply is two ids, and an observation one. */
+  const idsOf = (samples) => [0, ...samples.flatMap((sample) => [sample, sample, 0])];
+  const draw = (at, worker, sample, turn) => ({
+    ...call(at, worker, sample, ...SAMPLES.slice(0, turn)),
+    prompt: idsOf(SAMPLES.slice(0, turn)),
+    sampled: [sample, sample],
+    isRight: true,
+  });
+  const DRAWS = SAMPLES.map((sample, turn) => draw(100 * turn, turn < 4 ? 'a' : 'b', sample, turn));
+  const response_ids = idsOf(SAMPLES).slice(1, -1);
+  const tokens = {
+    prompt_ids: [0],
+    response_ids,
+    response_mask: response_ids.map((id) => Number(id > 0)),
+    response_logprobs: response_ids.map((id, at) => (id > 0 ? logprobAt(1 + at) : 0)),
+    turn_spans: SAMPLES.map((_, turn) => [3 * turn, 3 * turn + 2]),
+    weight_spans: SAMPLES.map((sample, turn) => ({
+      start: 3 * turn,
+      end: 3 * turn + 2,
+      version: `${sample}`,
+    })),
+  };
+  const result = { ...SCORED, rewards: { repeats: 0, sum: 145 }, moves: [{ cause: 'host_lost' }] };
+  const MOVED = { id: 't', variant: 'plain', result, tokens, messages: history(...SAMPLES) };
+  const HIT = { trial: 't', kind: 'host-freeze', at: 360, storedTurn: 4 };
+  const REDRAWN = DRAWS.toSpliced(4, 0, draw(350, 'a', 99, 4));
+
+  const course = ({ trial = {}, draws = REDRAWN, hits = [HIT] }) => ({
+    trial: { ...MOVED, ...trial },
+    draws,
+    hits,
+  });
+  const judged = (changes) => checkMoves(course(changes), MOVED).map(({ what }) => what);
+  const failed = (message, variant = 'plain') => ({
+    variant,
+    tokens: undefined,
+    result: { ...result, status: 'failed', reward: null, error: { message } },
+  });
+
+  test('allow a turn to be drawn again once for each fault, and not from before a stored checkpoint', () => {
+    expect(judged({})).toEqual([]);
+    expect(judged({ hits: [] })).toEqual(['turns_sampled_twice']);
+    expect(judged({ hits: [{ ...HIT, storedTurn: 5 }] })).toEqual(['wrong_checkpoints']);
+  });
+
+  test('report a call once a verifier has begun', () => {
+    const draws = DRAWS.toSpliced(9, 0, draw(850, 'b', 99, 9));
+    expect(judged({ draws, hits: [{ ...HIT, at: 860 }] })).toEqual([]);
+    expect(judged({ draws, hits: [{ ...HIT, at: 860, wasVerifying: true }] })).toEqual(['second_tries']);
+  });
+
+  test.each([
+    { response_ids: response_ids.with(12, 99).with(13, 99) },
+    { response_ids: [...response_ids, 0] },
+    { response_mask: tokens.response_mask.with(0, 0) },
+    { response_logprobs: tokens.response_logprobs.with(0, -1) },
+    { weight_spans: tokens.weight_spans.with(4, { start: 12, end: 14, version: '99' }) },
+  ])("report tokens that are not the last draws', case %#", (change) => {
+    expect(judged({ trial: { tokens: { ...tokens, ...change } } })).toEqual(['wrong_tokens']);
+  });
+
+  test('take the reward from the kept draws, whose files the verifier must have seen', () => {
+    const draws = REDRAWN.map((each) => ({ ...each, isRight: each.turn !== 7 }));
+    expect(judged({ draws })).toEqual(['wrong_rewards']);
+    expect(judged({ draws, trial: { result: { ...result, reward: 0 } } })).toEqual([]);
+    expect(judged({ trial: { result: { ...result, rewards: { sum: 230 } } } })).toEqual(['wrong_rewards']);
+  });
+
+  test("report a ledger with a dropped turn's line, and a checkpoint called exact while a process ran", () => {
+    const messages = [...history(10, 11).slice(0, -1), history(10, 99).at(-1)];
+    expect(judged({ draws: REDRAWN.with(2, { ...DRAWS[2], messages }) })).toEqual(['wrong_messages']);
+    const trial = (exact) => ({ variant: 'brief-process', result: { ...result, checkpoints: { exact } } });
+    expect(judged({ trial: trial([2, 6]) })).toEqual([]);
+    expect(judged({ trial: trial([2, 3]) })).toEqual(['wrong_checkpoints']);
+  });
+
+  test('excuse one call from a host that wakes after the trial has left, and no second', () => {
+    const hits = [{ ...HIT, woke: { worker: 'a', at: 510 } }];
+    const draws = REDRAWN.toSpliced(7, 0, draw(520, 'a', 97, 4), draw(530, 'a', 98, 5));
+    expect(judged({ hits, draws })).toEqual(['calls_in_flight', 'unfenced_calls']);
+  });
+
+  test("excuse a null only for a reason that the harness's record bears out", () => {
+    const inexact = "its agent's end has no exact checkpoint";
+    expect(judged({ trial: failed(inexact, 'lasting-process') })).toEqual(['lost_inexact']);
+    expect(judged({ trial: failed(inexact, 'fresh-process') })).toEqual(['trials_lost']);
+    expect(judged({ trial: failed('max_moves', 'tight'), hits: [HIT, HIT] })).toEqual(['lost_to_max_moves']);
+    expect(
+      judged({ trial: failed('max_moves', 'tight'), hits: [HIT, { ...HIT, kind: 'drain-move' }] }),
+    ).toEqual(['trials_lost']);
+    expect(judged({ trial: failed('max_dropped_turns', 'tight') })).toEqual(['lost_to_max_dropped_turns']);
+    expect(judged({ trial: failed('max_dropped_turns') })).toEqual(['trials_lost']);
+    expect(judged({ trial: failed('The host was lost.') })).toEqual(['trials_lost']);
+  });
+
+  test('count the tokens that were kept, with checkpoints and without', () => {
+    const calm = course({ trial: { result: { ...result, moves: [] } }, draws: DRAWS, hits: [] });
+    // With them, 40 of 42. Without, the moved trial would have ended after 10, and 20 of 30 remain.
+    expect(figuresOf([calm, course({})])).toMatchObject({
+      'Lost hosts that held a trial': 1,
+      'Tokens kept (%)': 95.2,
+      'Tokens that would have been kept without checkpoints (%)': 66.7,
+    });
   });
 });
 
