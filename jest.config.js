@@ -15,7 +15,7 @@ const SLOW = [
   'workers/host/(host|fleet)',
   'workers/gateway/(operations|miles|external)',
   'reports/(browser|dashboard)',
-  'cli/(commands|run|runs)',
+  'cli/(commands|run|runs|shell)',
   'deploy/processes',
   'upgrade/(in-place|side-by-side)',
   'bench/(chaos|rewards)',

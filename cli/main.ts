@@ -155,6 +155,15 @@ commonFlags(
     .option('--json', 'the result alone'),
 );
 commonFlags(
+  workerFlags(
+    command(
+      'shell <id> [command...]',
+      'open a shell in a new sandbox as a trial left it, or run the command after -- there',
+      () => import('./commands/shell.js'),
+    ).option('--turn <n>', 'as it was before this turn, which needs a checkpoint'),
+  ),
+);
+commonFlags(
   selectionFlags(
     command(
       'export [run...]',

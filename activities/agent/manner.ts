@@ -101,16 +101,12 @@ export class Manner {
   optionsFor(command: string): CommandOptions {
     const timeoutMs = 1000 * this.limits.command_timeout_sec;
     if (!this.config) return { timeoutMs };
-    const { env, forward_env, interpreter = [], templates } = this.config;
-    const forwarded = forward_env.flatMap((name): [string, string][] => {
-      const value = process.env[name];
-      return value === undefined ? [] : [[name, value]];
-    });
+    const { interpreter = [], templates } = this.config;
     const isOurShell = ['', 'bash -c'].includes(interpreter.join(' '));
     return {
       timeoutMs,
       cwd: this.cwd,
-      env: { ...Object.fromEntries(forwarded), ...env, ...this.session.env },
+      env: { ...configEnv(this.config), ...this.session.env },
       script: isOurShell ? command : through(interpreter, command),
       // A template does its own shortening.
       ...(templates.observation !== undefined && { maxOutputBytes: MAX_OUTPUT_BYTES }),
@@ -131,6 +127,14 @@ export class Manner {
       observation(isWhole ? { ...run, output: truncate(run.output, OBSERVATION_BYTES, 'middle') } : run)
     );
   }
+}
+
+export function configEnv({ env, forward_env }: AgentConfig): Record<string, string> {
+  const forwarded = forward_env.flatMap((name): [string, string][] => {
+    const value = process.env[name];
+    return value === undefined ? [] : [[name, value]];
+  });
+  return { ...Object.fromEntries(forwarded), ...env };
 }
 
 /** A shell's start-up output, such as that of a profile, is kept out of the command's. */

@@ -24,6 +24,14 @@ export function readCheckpoints(store: Store, points: Point[]): Promise<Stored[]
   );
 }
 
+export function assertSameKind(ground: Ground, isLocalSandbox: boolean): void {
+  if (ground.is_local !== isLocalSandbox)
+    throw new InputError(
+      'The local sandbox has no root filesystem of its own, so checkpoints do not pass between it and the others. ' +
+        `Use ${ground.is_local ? '--sandbox local' : 'another --sandbox'}.`,
+    );
+}
+
 /**
  * Lays the checkpoints' files over a sandbox that has just been set up for the task. Safe to repeat.
  * `atStart` runs when it holds what the agent first found. Throws a SnapshotError if the sandbox cannot take them.
@@ -33,11 +41,7 @@ export async function restoreFiles<T>(
   { store, ground, checkpoints }: { store: Store; ground: Ground; checkpoints: Stored[] },
   atStart: () => Promise<T>,
 ): Promise<T> {
-  if (ground.is_local !== isLocal(scripts))
-    throw new InputError(
-      'The local sandbox has no root filesystem of its own, so checkpoints do not pass between it and the others. ' +
-        `Use ${ground.is_local ? '--sandbox local' : 'another --sandbox'}.`,
-    );
+  assertSameKind(ground, isLocal(scripts));
   const files = new SandboxFiles(scripts);
   const apply = async (from: number, to?: number): Promise<void> => {
     for (const [at, { folder, layer }] of [...checkpoints.entries()].slice(from, to))

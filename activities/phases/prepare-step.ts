@@ -4,7 +4,7 @@ import { existsSync } from 'node:fs';
 import { join } from 'node:path';
 import { HOUSEKEEPING_MS } from '../../core/deadlines';
 import { awaitHealth } from '../sandbox/housekeeping/healthcheck';
-import { insist } from '../sandbox/housekeeping/housekeep';
+import { insist, type Caller } from '../sandbox/housekeeping/housekeep';
 import { mendScripts } from '../sandbox/housekeeping/install';
 import { enterNetwork } from '../sandbox/housekeeping/network';
 import type { Sandbox } from '../sandbox/sandbox';
@@ -13,7 +13,7 @@ import type { Task } from '../task/task';
 import type { PhaseContext } from './context';
 
 /** The next agent must not read the last verifier's tests or output, which the runner's records hold too. */
-function clearLastStep(sandbox: Sandbox, context: PhaseContext): Promise<void> {
+function clearLastStep(sandbox: Sandbox, context: Caller): Promise<void> {
   const { tests, logs, state } = sandbox.paths;
   const what = 'clear the last step away';
   const script =
@@ -24,7 +24,7 @@ function clearLastStep(sandbox: Sandbox, context: PhaseContext): Promise<void> {
 }
 
 /** The files are staged and then moved by a command that runs once, so a retry cannot undo what setup.sh did to them. */
-async function copyWorkdir(sandbox: Sandbox, context: PhaseContext, from: string): Promise<void> {
+async function copyWorkdir(sandbox: Sandbox, context: Caller, from: string): Promise<void> {
   const { state, workdir } = sandbox.paths;
   const staged = `${state}/${randomUUID()}`;
   await sandbox.upload(from, staged);
@@ -37,7 +37,7 @@ async function copyWorkdir(sandbox: Sandbox, context: PhaseContext, from: string
 /** Gives why the step cannot begin, if it cannot. */
 export async function prepareStep(
   sandbox: Sandbox,
-  context: PhaseContext,
+  context: Caller & Pick<PhaseContext, 'taskStep' | 'timeouts'>,
   task: Task,
 ): Promise<string | undefined> {
   const { step, agent, environment } = task;

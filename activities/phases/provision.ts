@@ -5,6 +5,7 @@ import { WorkClock } from '../../system/work-clock';
 import { mountsOf } from '../programs/mounts';
 import { ensureNode } from '../programs/node';
 import { awaitHealth } from '../sandbox/housekeeping/healthcheck';
+import type { Caller } from '../sandbox/housekeeping/housekeep';
 import { BuildError, type Sandbox, type Wait } from '../sandbox/sandbox';
 import { consentOf, resolveEnv } from '../task/host-env';
 import { loadTaskSteps, type Task } from '../task/task';
@@ -16,10 +17,16 @@ import { prepareStep } from './prepare-step';
 import { isLikeAgents, MAIN, taskIn } from './sandboxes';
 import { keepImageTests } from './verify/image-tests';
 
+/** What it takes to make a sandbox. Without `markers` there is no later attempt, and no verifier. */
+export type Provisioning = Caller &
+  Pick<PhaseContext, 'trialId' | 'task_dir' | 'taskStep' | 'spec' | 'timeouts' | 'pool' | 'program'> &
+  Pick<PhaseContext, 'provider' | 'isClosed' | 'reportWait'> &
+  Partial<Pick<PhaseContext, 'markers'>>;
+
 /** What comes between a sandbox's start and its agent's. `forWork` is false in a verifier's own sandbox. */
 async function setUp(
   sandbox: Sandbox,
-  context: PhaseContext,
+  context: Provisioning,
   task: Task,
   role: string,
   forWork: boolean,
@@ -31,8 +38,9 @@ async function setUp(
   if ((task.plan ? loadTaskSteps(task.dir) : [task]).some(hasArtifacts)) await assertHasTar(sandbox, context);
   const unready = forWork ? await prepareStep(sandbox, context, task) : undefined;
   if (unready !== undefined) throw new TrialError('task', unready);
-  if (forWork && isLikeAgents(context, role) && context.spec.verify === 'task')
-    await keepImageTests(sandbox, context);
+  const { markers } = context;
+  if (markers && forWork && isLikeAgents(context, role) && context.spec.verify === 'task')
+    await keepImageTests(sandbox, { ...context, markers });
   // In a verifier's sandbox too, where the code under test could read it.
   if (context.spec.guards.prune_git_future) await pruneGitFuture(sandbox, context);
 }
@@ -44,18 +52,18 @@ class NoRoomError extends TrialError {}
  * A wait for room of over `patienceMs` ends with a NoRoomError.
  */
 export async function provision(
-  context: PhaseContext,
+  context: Provisioning,
   role: string,
-  limits: Deadlines,
+  limits: Pick<Deadlines, 'deadline_at' | 'cleanup_ms'>,
   { verifier, patienceMs }: { verifier?: Task; patienceMs?: number | undefined } = {},
 ): Promise<Sandbox> {
   const task = verifier ?? taskIn(context, role);
   const { environment } = task;
   const { timeouts, provider, markers } = context;
   const ref = { trialId: context.trialId, role };
-  const [ready, copied] = [markers.sandboxReady(role), markers.filesCopied(role)];
+  const [ready, copied] = [markers?.sandboxReady(role), markers?.filesCopied(role)];
   // If it has gone since, that is a loss to report and not a reason to make another.
-  if (ready.isSet) return provider.open(ref);
+  if (ready?.isSet) return provider.open(ref);
 
   let [isQueued, setback] = [false, ''];
   const onWait = (wait: Wait | undefined): void => {
@@ -87,13 +95,13 @@ export async function provision(
     clock.stop();
     queue.stop();
     // Once, or a retry would undo what a step's setup.sh did to these files.
-    if (environment.copiesFiles && !copied.isSet) {
+    if (environment.copiesFiles && !copied?.isSet) {
       await sandbox.upload(environment.dir, sandbox.paths.workdir);
-      copied.set();
+      copied?.set();
     }
     await setUp(sandbox, context, task, role, verifier === undefined);
     context.assertCurrent();
-    ready.set();
+    ready?.set();
     return sandbox;
   } catch (error) {
     // Cleanup may have run in another process while this one was creating.

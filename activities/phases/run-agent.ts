@@ -97,7 +97,7 @@ async function endingFor(error: unknown, session: Session, task: Task): Promise<
 }
 
 /** Does in a new workspace what the agent of trial `id` did, as `user`. */
-async function restoreWork(
+export async function restoreWork(
   store: Store,
   id: string,
   { scripts }: Workspace,

@@ -15,7 +15,7 @@ export function mainSandbox(context: PhaseContext): Promise<Sandbox> {
 export const CANARY = 'canary';
 
 /** Whether the sandbox `role` is the agent's, or a canary's stand-in for it. */
-export const isLikeAgents = ({ spec }: PhaseContext, role: string): boolean =>
+export const isLikeAgents = ({ spec }: Pick<PhaseContext, 'spec'>, role: string): boolean =>
   role === MAIN || (spec.verify === 'task' && role.startsWith(CANARY));
 
 /** Destroys the trial's other sandboxes, so that they do not share its one slot with `role`. */
@@ -33,7 +33,7 @@ export async function makeWayFor(
 }
 
 /** The task's current step, as the sandbox `role` is to have it. */
-export function taskIn(context: PhaseContext, role: string): Task {
+export function taskIn(context: Pick<PhaseContext, 'task_dir' | 'taskStep' | 'spec'>, role: string): Task {
   const task = loadTaskStep(context.task_dir, context.taskStep);
   const { guards, verify } = context.spec;
   // Credit compares like with like, so its sandboxes have the network that the final verdict had.

@@ -3,6 +3,7 @@ import pLimit from 'p-limit';
 import type { Logger } from 'pino';
 import type { Host } from '../../activities';
 import { archiveTrajectory, destroySandboxes } from '../../activities/phases/release';
+import { shellState } from '../../activities/sandbox/terminal/owner';
 import type { Lease } from '../../activities/state/lease';
 import { trialIdOf } from '../../activities/state/leases';
 import { describe, stayOf } from '../../client/describe';
@@ -58,13 +59,13 @@ export class Reaper {
     });
   }
 
-  /** A lease comes before its sandboxes and goes after them, so a sandbox without one belongs to nobody. */
+  /** A lease comes before its sandboxes and goes after them, so a sandbox without one belongs to nobody, unless a shell is open in it. */
   async sweepSandboxes(place: Place): Promise<void> {
     const provider = this.host.provider(place);
     const refs = await provider.list();
     const held = this.host.leases.trialIds();
     await forEach(
-      refs.filter((ref) => !held.has(ref.trialId)),
+      refs.filter((ref) => !held.has(ref.trialId) && shellState(ref.trialId) !== 'open'),
       async (ref) => {
         // Its own cleanup may have finished since the listing.
         if ((await provider.list(ref.trialId)).length === 0 || this.host.leases.trialIds().has(ref.trialId))

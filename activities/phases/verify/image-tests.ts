@@ -1,7 +1,7 @@
 /** An image may hold fixtures in the tests' folder. The agent can change them, so the host keeps them until the verifier runs. */
 import { randomUUID } from 'node:crypto';
 import { HOUSEKEEPING_MS } from '../../../core/deadlines';
-import { housekeep, insist } from '../../sandbox/housekeeping/housekeep';
+import { housekeep, insist, type Caller } from '../../sandbox/housekeeping/housekeep';
 import type { Sandbox } from '../../sandbox/sandbox';
 import { sh } from '../../sandbox/shell';
 import type { Attempt } from '../../state/attempt';
@@ -16,7 +16,10 @@ const stampIn = ({ paths }: Sandbox): string => `${paths.state}/image-tests.stam
 /** Putting the folder back would undo the work. */
 const holdsWork = ({ paths }: Sandbox): boolean => `${paths.workdir}/`.startsWith(`${paths.tests}/`);
 
-export async function keepImageTests(sandbox: Sandbox, context: Attempt): Promise<void> {
+export async function keepImageTests(
+  sandbox: Sandbox,
+  context: Caller & Pick<Attempt, 'markers'>,
+): Promise<void> {
   if (holdsWork(sandbox)) return;
   const { tests, state } = sandbox.paths;
   const archive = `${state}/image-tests.tar`;

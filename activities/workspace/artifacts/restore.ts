@@ -3,14 +3,14 @@ import { posix } from 'node:path';
 import { HOUSEKEEPING_MS } from '../../../core/deadlines';
 import { TrialError } from '../../../core/errors';
 import type { Store } from '../../../store/store';
-import { housekeep, insist } from '../../sandbox/housekeeping/housekeep';
+import { housekeep, insist, type Caller } from '../../sandbox/housekeeping/housekeep';
 import type { Sandbox } from '../../sandbox/sandbox';
 import { sh } from '../../sandbox/shell';
 import type { Attempt } from '../../state/attempt';
 import { rootOf, type Manifest } from './collect';
 
 /** Without tar the artifacts would be missing, and the policy blamed. So it is looked for before the policy has run. */
-export async function assertHasTar(sandbox: Sandbox, context: Attempt): Promise<void> {
+export async function assertHasTar(sandbox: Sandbox, context: Caller): Promise<void> {
   if ((await housekeep(sandbox, context, 'find tar', 'command -v tar')).returncode !== 0)
     throw new TrialError('task', 'Artifacts and separate verifiers need tar in the image. Install it there.');
 }
