@@ -29,6 +29,7 @@ const OUTAGES = 'activities/sandbox/kubernetes/outages';
 const CONTRACT = [
   'activities/sandbox/(commands|dockerfile|faults|files|isolation|lifecycle|once)',
   'activities/phases/backends',
+  'activities/checkpoint/files',
 ];
 
 // Every suite is in a set.

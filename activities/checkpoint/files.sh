@@ -108,9 +108,9 @@ list() {
     since_start ${4:+"$4"}
     fresh+=(-fprintf "$lists/changes" '\t%y %n i%i %k %m %U:%G - - %p\0')
   fi
-  # A folder's size, links and change time say nothing of its own. The inode tells twins apart when their folders swap names.
+  # A folder's size and links say nothing of its own. The inode tells twins apart when their folders swap names.
   find "${roots[@]}" -mindepth 1 -xdev -ignore_readdir_race \( "${tests[@]}" -type s \) -prune -o \
-    \( -type d -printf 'd 1 i0 0 %m %U:%G %T@ - %p\0' -o -printf '%y %n i%i %k %m %U:%G %T@ %s,%C@ %p\0' \) "${fresh[@]}" \
+    \( -type d -printf 'd 1 i0 0 %m %U:%G %T@ %C@ %p\0' -o -printf '%y %n i%i %k %m %U:%G %T@ %s,%C@ %p\0' \) "${fresh[@]}" \
     2>"$lists/errors" | sort -zu --parallel=1 -S 16M -T "$lists" >"$new"
   case ${PIPESTATUS[*]} in
     '0 0') ;;

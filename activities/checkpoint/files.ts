@@ -111,7 +111,7 @@ export class SandboxFiles {
             hash.update(body);
             if (writeSync(file.fd, body) < body.length) throw new SnapshotError("the host's disk is full");
           } catch (error) {
-            return reject(error as Error);
+            return reject(error);
           }
           if (held.toString('latin1', 0, ending.length) === ending && held.length > ending.length)
             resolve(held.toString('latin1', ending.length));

@@ -67,7 +67,7 @@ export class Uploads {
     const { folder } = line;
     for (const number of spool.waiting) {
       const { carry, checkpoint } = spool.read(number) ?? {};
-      const files = Object.values(checkpoint?.layer ?? {}).flatMap((stored) => stored?.file ?? []);
+      const files = Object.values(checkpoint?.layer ?? {}).map(({ file }) => file);
       if (carry && checkpoint) {
         const routing = entriesOf(checkpoint.entries, 'reply').flatMap(
           ({ data }) => data.tokens?.routing ?? [],
