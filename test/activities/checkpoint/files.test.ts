@@ -19,6 +19,9 @@ const SCOPE = { stateFolders: [], remakesGit: false };
 /** Each back end's checkpoints are restored on another, and so each restores another's. */
 const OTHER = { docker: 'bubblewrap', bubblewrap: 'apptainer', apptainer: 'docker', kubernetes: 'docker' };
 
+/** Under Apptainer no command can set it on a file of another group. */
+const SETGID = 0o2000;
+
 const NAMES = ['a', 'b', 'a b', `$'new\\nline'`, `$'\\xff'`, '-rf', 'ü*', 'n'.repeat(200)].map((name) =>
   name.startsWith('$') ? name : quote(name),
 );
@@ -48,7 +51,7 @@ const operation = fc.tuple(fc.nat(15), anyPath, anyPath, fc.nat(0o7777)).map(([k
     `rm -rf ${one}; ln -sT ${other} ${one}`,
     `rm -rf ${one}; mkdir -p ${one}/a; touch ${one}/a/b`,
     `rm -rf ${one}; echo file >${one}`,
-    `chmod ${(number | 0o700).toString(8)} ${one}`,
+    `chmod ${((number & ~SETGID) | 0o700).toString(8)} ${one}`,
     `chown -h ${number}:${number + 1} ${one}`,
     // The size and the modification time stay as they were.
     `touch -r ${one} "$2"/time; printf x | dd of=${one} conv=notrunc; touch -r "$2"/time ${one}`,
