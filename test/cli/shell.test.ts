@@ -21,6 +21,7 @@ const host = { ...deployment.hosts[0], pidsLimit: 128, imagesDir: TRIALFLOW_IMAG
 
 const SCRIPTS = {
   edits: ['echo one >a', 'sleep 60 >/dev/null & echo $! >pid', 'kill $(<pid); echo two >a'],
+  lacks: ['mkdir bin; ln -s /bin/false bin/script', 'ln -s /bin/false bin/python3'],
   outside: ['echo kept >/var/tmp/outside'],
 };
 const checkpoints = { every_turns: 1 };
@@ -142,6 +143,26 @@ describe('trialflow shell', () => {
     hungUp.child.kill('SIGUSR2');
     expect((await ended.exited).code).toBe(143);
     await hungUp.exited;
+    expect(await sandboxesOf('local')).toEqual([]);
+  });
+
+  test("takes Python's terminal where script is of no use, and does without where both are", async () => {
+    const env = { PATH: `bin:${process.env.PATH}` };
+    await deployment.run('lacks', { policy: { ...policy.spec, model: 'lacks' }, checkpoints, env });
+    const [python, bare] = [['--turn', '1'], []].map((at) => shell(['lacks', ...at], { onTerminal: true }));
+    await python.type('', '] ');
+    await python.type('stty size; exit 6\r', '30 100');
+    await bare.type('', 'cannot open a terminal');
+    await bare.type('echo =$((6 * 7)); exit 7\r', '=42');
+    expect([(await python.exited).code, (await bare.exited).code]).toEqual([6, 7]);
+  });
+
+  test('ends as a shell would if the command is missing, or its output is closed', async () => {
+    const [missing, endless] = [shell(['patched', '--', 'no-such']), shell(['patched', '--', 'yes'])];
+    await endless.type('', 'y');
+    endless.child.stdout.destroy();
+    expect(await missing.exited).toMatchObject({ code: 127, stderr: expect.stringContaining('no-such') });
+    expect((await endless.exited).code).toBe(141);
     expect(await sandboxesOf('local')).toEqual([]);
   });
 
