@@ -4,7 +4,7 @@ import type { TrialResult } from './result';
 import type { Scored } from './scoreboard';
 
 export interface TrialRow
-  extends Scored, Pick<TrialResult, 'id' | 'turns' | 'labels' | 'submitted_at' | 'finished_at'> {
+  extends Scored, Pick<TrialResult, 'id' | 'turns' | 'labels' | 'submitted_at' | 'finished_at' | 'fork_of'> {
   prompt_tokens: number | null;
   completion_tokens: number | null;
   /** What the credited block was worth. */
@@ -24,6 +24,7 @@ export function rowOf(result: TrialResult): TrialRow {
     ...{ id, task, group, status, stop_reason, verifier_timed_out, reward, timings },
     ...{ turns, labels, submitted_at, finished_at },
     error: error && { ...error, message: error.message.slice(0, MESSAGE_LENGTH) },
+    fork_of: result.fork_of,
     verifier_broken: result.verifier_broken,
     prompt_tokens: usage?.prompt_tokens ?? null,
     completion_tokens: usage?.completion_tokens ?? null,

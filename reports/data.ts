@@ -1,6 +1,6 @@
 /** What the command puts in the page, and the page's script reads. */
 import type { Comparison } from '../core/compare';
-import type { PendingTrial, Trial } from '../core/result';
+import type { Checkpoints, PendingTrial, Trial } from '../core/result';
 import type { TrialRow } from '../core/rows';
 
 export type { TrialRow };
@@ -46,12 +46,38 @@ export interface FileDiff {
   hunks: string;
 }
 
+export interface Relative {
+  id: string;
+  status: Trial['status'] | 'deleted';
+  reward: number | null;
+  /** Whether the page can open it. */
+  is_shown: boolean;
+  branches: Branch[];
+}
+
+/** A fork, or a group of them. */
+export interface Branch {
+  turn: number;
+  /** It has no `value` until it has finished. */
+  group?: { id: string; value?: number | null | undefined } | undefined;
+  forks: Relative[];
+}
+
+export interface Family {
+  root: Relative;
+  is_partial: boolean;
+}
+
 /** Each is packed by itself, and unpacked only when its trial is opened. */
 export interface TrialDetail {
   result: Trial;
   /** Such as the agent, the model and its sampling. */
   setup?: string[];
   turns: TurnDetail[];
+  /** These two are known while it runs, too. */
+  fork_of?: TrialRow['fork_of'];
+  checkpoints?: Checkpoints | undefined;
+  family?: Family | undefined;
   /** Null if no patch could be taken. */
   diff: FileDiff[] | null;
   verifier_output: string;

@@ -1,8 +1,10 @@
 /** One trial, as the page shows it. */
 import { truncate } from '../activities/agent/truncate';
 import { FILE, readTrajectory, readVerifierOutput, type Store } from '../store/store';
-import { isFinal, type Trial } from '../core/result';
+import { overviewOf } from '../core/checkpoints';
+import { forkedFromSchema, isFinal, type Trial } from '../core/result';
 import { nullIfDamaged, passOver } from '../core/stored';
+import { readLine } from '../store/checkpoints';
 import { readRequest, type StoredRequest } from '../store/requests';
 import { textOf, type Trajectory } from '../core/trajectory';
 import { logIn, turnsIn, type Turn } from '../core/turns';
@@ -10,16 +12,30 @@ import { reasoningOf } from './formats/atif';
 import { plain, problemOf, setupOf } from './text';
 import type { Action, FileDiff, TrialDetail, TurnDetail } from './data';
 import { filesIn } from './diff';
+import type { Families } from './forks';
 
 const MAX_FILES = 300;
 
-export interface Material {
+export interface Material extends Pick<TrialDetail, 'fork_of' | 'checkpoints' | 'family'> {
   result: Trial;
   request: StoredRequest | null;
   trajectory: Trajectory | null;
   diff: FileDiff[] | null;
   verifierOutput: string;
   notes: string[];
+}
+
+/** Adds what has to do with forks and checkpoints. */
+export async function withForks(store: Store, material: Material, families?: Families): Promise<Material> {
+  const { result, request } = material;
+  const line = isFinal(result) ? null : await readLine(store, result.id).catch(nullIfDamaged);
+  const { fork_of, checkpoints } = isFinal(result)
+    ? result
+    : {
+        fork_of: forkedFromSchema.safeParse(request?.request.fork_of).data,
+        checkpoints: line ? overviewOf(line) : undefined,
+      };
+  return { ...material, fork_of, checkpoints, family: await families?.of({ ...result, fork_of }) };
 }
 
 export async function readMaterial(
@@ -77,7 +93,7 @@ function turnDetail(
 
 /** No text keeps more than `maxLength` characters, and no file's diff more than five times that. At 0 only the result is left. */
 export function detailOf(
-  { result, request, trajectory, diff, verifierOutput, notes }: Material,
+  { result, request, trajectory, diff, verifierOutput, notes, ...forks }: Material,
   maxLength: number,
 ): TrialDetail {
   const whole = `"trialflow show ${result.id} --full" prints all of it.`;
@@ -93,6 +109,7 @@ export function detailOf(
   };
   return {
     result: isFinal(result) ? result : { ...result, progress: trajectory?.progress ?? result.progress },
+    ...forks,
     setup: setupOf(request).map((fact) => cut(fact)),
     turns: turnsIn(trajectory?.entries ?? []).map((turn) => turnDetail(turn, cut)),
     diff: diff && diff.map((file) => ({ ...file, hunks: cut(file.hunks, 5 * maxLength) })),

@@ -8,9 +8,11 @@ import { dirname, join } from 'node:path';
 import { gzipSync } from 'node:zlib';
 import { compare } from '../core/compare';
 import { rowOf } from '../core/rows';
+import { groupBy } from '../core/scoreboard';
 import type { Store } from '../store/store';
 import { detailId, OVERVIEW_ID, type Overview } from './data';
-import { detailOf, readMaterial, type Material } from './detail';
+import { detailOf, readMaterial, withForks, type Material } from './detail';
+import { Families } from './forks';
 import type { Selection } from './selection';
 
 /** Characters kept of each text. A trial gets the first that fits its share of the page. */
@@ -54,6 +56,13 @@ export async function writeReport(
 ): Promise<{ bytes: number; shortened: number }> {
   const [script, style] = await builtPage('page');
   const setup = new Set(runs.map(({ sandbox }) => `${sandbox} sandbox`));
+  const byParent = groupBy(results, ({ fork_of }) => fork_of?.trial ?? '');
+  const ids = new Set(results.map(({ id }) => id));
+  const families = new Families(
+    store,
+    (id) => byParent.get(id) ?? [],
+    (id) => ids.has(id),
+  );
   let [bytes, shortened] = [0, 0];
 
   await mkdir(dirname(file), { recursive: true });
@@ -74,7 +83,9 @@ export async function writeReport(
 `);
     for (let start = 0; start < results.length; start += READ_AHEAD) {
       const some = results.slice(start, start + READ_AHEAD);
-      const materials = await Promise.all(some.map((result) => readMaterial(store, result)));
+      const materials = await Promise.all(
+        some.map(async (result) => withForks(store, await readMaterial(store, result), families)),
+      );
       for (const [index, material] of materials.entries()) {
         const agent = material.trajectory?.agent;
         if (agent) setup.add(`${agent.name} agent${agent.model === undefined ? '' : ` on ${agent.model}`}`);

@@ -14,7 +14,9 @@ import { rowOf, type StepRow, type TaskTally, type TrialRow } from '../core/rows
 import { passOver } from '../core/stored';
 import { FILE, readResult, type Store } from './store';
 
-/** Another schema takes another file name. */
+const PARENT = "json_extract(json, '$.fork_of.trial')";
+
+/** Another schema takes another file name. A new SQL index need not, since SQLite keeps it up under an earlier release too. */
 const SCHEMA = `
   PRAGMA busy_timeout = 10000; PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL;
   CREATE TABLE IF NOT EXISTS trials (
@@ -25,6 +27,7 @@ const SCHEMA = `
   CREATE INDEX IF NOT EXISTS by_status ON trials (status, at, id);
   CREATE INDEX IF NOT EXISTS by_group ON trials (grp);
   CREATE TABLE IF NOT EXISTS rows (id TEXT PRIMARY KEY, json TEXT);
+  CREATE INDEX IF NOT EXISTS by_parent ON rows (${PARENT}) WHERE ${PARENT} IS NOT NULL;
   CREATE TABLE IF NOT EXISTS labels (term TEXT, at INTEGER, id TEXT, PRIMARY KEY (term, at, id)) WITHOUT ROWID;
   CREATE INDEX IF NOT EXISTS by_id ON labels (id, term);
   CREATE TABLE IF NOT EXISTS others (id TEXT PRIMARY KEY, file TEXT);
@@ -126,6 +129,13 @@ export class TrialIndex {
     const page = `SELECT t.id, t.at ${source} ORDER BY ${order}.at DESC, ${order}.id DESC LIMIT ? OFFSET ?`;
     const sql = `SELECT json FROM (${page}) page CROSS JOIN rows USING (id) ORDER BY page.at DESC, id DESC`;
     return this.all<{ json: string }>(sql, ...values, limit, offset).map(
+      ({ json }) => JSON.parse(json) as TrialRow,
+    );
+  }
+
+  /** The trials that were forked from this id, in no order. */
+  forks(id: string, limit: number): TrialRow[] {
+    return this.all<{ json: string }>(`SELECT json FROM rows WHERE ${PARENT} = ? LIMIT ?`, id, limit).map(
       ({ json }) => JSON.parse(json) as TrialRow,
     );
   }

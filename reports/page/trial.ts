@@ -1,10 +1,11 @@
 /** The side panel that shows one trial. */
 import { selectedBlock } from '../../core/credit/arrays';
-import type { Credit, PendingTrial, Trial, TrialResult } from '../../core/result';
+import type { Credit, Move, PendingTrial, Trial, TrialResult } from '../../core/result';
 import { causeOf } from '../../core/scoreboard';
 import type { TrialDetail, TrialRow } from '../data';
 import { cells, h, table, type Child } from './dom';
 import { counted, decimal, signed, toneOf, whole } from './format';
+import { familyView } from './forks';
 import { square } from './lists';
 import { go } from './state';
 import { trialTime } from './time';
@@ -43,6 +44,17 @@ function creditPart({ status, why, selected, blocks }: Credit): HTMLElement {
     h('p', 'note', meaning),
     rows.length > 0 && table('blocks', ['Block', 'Files', 'Eligible', 'Worth'], rows),
   );
+}
+
+function movesPart(moves: Move[]): HTMLElement {
+  const rows = moves.map(({ from_host, cause, detail, turn, dropped_turns }) => {
+    const at =
+      turn === null
+        ? 'after the agent'
+        : h('button', { className: 'link', onclick: jumpTo(turnId(turn)) }, `turn ${turn}`);
+    return h('tr', '', ...cells(from_host, `${cause}: ${detail}`, at, whole(dropped_turns)));
+  });
+  return part('moves', 'Moves', table('blocks', ['From host', 'Because', 'Went on', 'Turns dropped'], rows));
 }
 
 function alerts({ error, stop_detail, retries, test_changes: tests }: TrialResult): Child[] {
@@ -155,6 +167,8 @@ export function trialBody({
   verifier_output,
   log,
   notes,
+  family,
+  ...marks
 }: TrialDetail): Child[] {
   const isFinal = 'finished_at' in result;
   const credit = isFinal ? result.credit : null;
@@ -165,9 +179,14 @@ export function trialBody({
     setup.length > 0 && h('p', 'note', setup.join(' · ')),
     ...(isFinal ? [factsOf(result), ...alerts(result), trialTime(result)] : []),
     ...notes.map(none),
+    family && part('forks', 'Forks', ...familyView(family, result.id)),
+    isFinal && !!result.moves?.length && movesPart(result.moves),
     credit && creditPart(credit),
     h('h3', { id: 'turns' }, 'Turns'),
-    ...turns.flatMap((turn) => turnView(turn, credited)),
+    ...(marks.checkpoints?.problems ?? []).map(({ turn, why }) =>
+      none(`No exact checkpoint ${turn === null ? 'at the end' : `at turn ${turn}`}: ${why}`),
+    ),
+    ...turns.flatMap((turn) => turnView(turn, credited, marks)),
     isFinal ? turns.length === 0 && none('None to show.') : progressPart(result),
     !!log?.trim() && folded("The program's log", excerpt(log, 'output')),
     part(

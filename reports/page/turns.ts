@@ -1,6 +1,6 @@
 /** A trial's turns and its diff, with the credited block marked in both. */
 import type { CreditBlock } from '../../core/result';
-import type { Action, FileDiff, TurnDetail } from '../data';
+import type { Action, FileDiff, TrialDetail, TurnDetail } from '../data';
 import { h, type Child } from './dom';
 import { counted, duration, signed } from './format';
 
@@ -44,7 +44,19 @@ const creditTag = ({ delta }: CreditBlock): HTMLElement =>
 
 export const turnId = (turn: number): string => `turn-${turn}`;
 
-export function turnView(turn: TurnDetail, credited: CreditBlock | undefined): Child[] {
+function checkpointTag(turn: number, checkpoints: TrialDetail['checkpoints']): Child {
+  if (!checkpoints?.turns.includes(turn)) return null;
+  return checkpoints.exact.includes(turn)
+    ? h('span', { className: 'tag checkpoint', title: 'Taken before this turn' }, 'checkpoint')
+    : h('span', { className: 'tag', title: 'It lacks a process that was running' }, 'inexact checkpoint');
+}
+
+export function turnView(
+  turn: TurnDetail,
+  credited: CreditBlock | undefined,
+  { fork_of, checkpoints }: Pick<TrialDetail, 'fork_of' | 'checkpoints'>,
+): Child[] {
+  const isInherited = !!fork_of && turn.turn < fork_of.turn;
   const isCredited = !!credited && credited.start_step <= turn.turn && turn.turn <= credited.end_step;
   const prompt = turn.prompt.map(({ role, text }) =>
     folded(role === 'system' ? 'System prompt' : 'Instruction', excerpt(text, 'prose'), role !== 'system'),
@@ -55,6 +67,8 @@ export function turnView(turn: TurnDetail, credited: CreditBlock | undefined): C
     '',
     `Turn ${turn.turn}`,
     turn.sequence && h('span', 'tag', turn.sequence),
+    isInherited && h('span', 'tag', fork_of.train_prefix ? 'inherited, trained' : 'inherited'),
+    checkpointTag(turn.turn, checkpoints),
     isCredited && creditTag(credited),
     ...turn.changed
       .slice(0, 5)
@@ -70,7 +84,15 @@ export function turnView(turn: TurnDetail, credited: CreditBlock | undefined): C
   ];
   return [
     ...prompt,
-    h('div', { className: `turn${isCredited ? ' credited' : ''}`, id: turnId(turn.turn) }, heading, ...body),
+    h(
+      'div',
+      {
+        className: `turn${isCredited ? ' credited' : ''}${isInherited ? ' inherited' : ''}`,
+        id: turnId(turn.turn),
+      },
+      heading,
+      ...body,
+    ),
   ];
 }
 

@@ -1,12 +1,12 @@
 /** The page of a run of 2,000 trials, in a real browser. */
 import { afterAll, afterEach, beforeAll, beforeEach, expect, test } from '@jest/globals';
 import { join } from 'node:path';
-import { pathToFileURL } from 'node:url';
+import { fileURLToPath, pathToFileURL } from 'node:url';
 import type { Browser, Page } from 'playwright-core';
 import { runCli } from '../support/processes';
 import { skipping } from '../support/skip';
 import { tempDir } from '../support/tasks';
-import { fillStore, MARKUP } from './store';
+import { addForks, fillStore, MARKUP } from './store';
 
 const executablePath = process.env.TRIALFLOW_TEST_CHROMIUM;
 const TASKS = 250;
@@ -125,6 +125,30 @@ skipping(executablePath ? undefined : 'TRIALFLOW_TEST_CHROMIUM names no browser'
         expect((await texts(selector)).join()).toContain(MARKUP);
       expect(await page.locator('img, b').count()).toBe(0);
       expect(await page.title()).toBe('made-up · trialflow');
+    });
+
+    test('draws forks whose parents are outside the selection or deleted, and marks their turns', async () => {
+      const places = ['--trials-dir', addForks(tempDir()).location, '--data-dir', tempDir()];
+      await runCli(['report', '--label', 'shown=yes', '--out', `${fileURLToPath(url)}.html`, ...places]);
+      await page.goto(`${url}.html#trial=child`);
+      await opened('child');
+      expect(await texts('.kin')).toEqual([
+        'rootreward 0, not in this report',
+        'turn 1group value1 fork, value 0.25',
+        'value-2reward 1, not in this report',
+        'turn 2childreward 1',
+      ]);
+      expect(await page.locator('.family a').count()).toBe(0);
+      expect((await texts('.turn h4')).map((text) => text.replace(/(±|model).*/, ''))).toEqual([
+        'Turn 0inheritedcheckpoint',
+        'Turn 1inherited',
+        'Turn 2checkpoint',
+        'Turn 3inexact checkpoint',
+      ]);
+      expect(await rows('#moves')).toEqual([['a1b2', `host_lost: ${MARKUP}`, 'turn 2', '1']]);
+      await page.goto(`${url}.html#trial=orphan`);
+      await opened('orphan');
+      expect(await texts('.kin')).toEqual(['gonedeleted', 'turn 1orphanreward 1']);
     });
   },
 );

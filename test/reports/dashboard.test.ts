@@ -8,7 +8,7 @@ import { Deployment } from '../support/deployment';
 import { eventually } from '../support/processes';
 import { skipping } from '../support/skip';
 import { startStuck } from '../support/stuck';
-import { fillStore, MARKUP } from './store';
+import { addForks, fillStore, MARKUP } from './store';
 
 const { TRIALFLOW_TEST_CHROMIUM: executablePath, TRIALFLOW_TEST_SCREENSHOTS: pictures } = process.env;
 
@@ -24,6 +24,7 @@ skipping(executablePath ? undefined : 'TRIALFLOW_TEST_CHROMIUM names no browser'
 
     beforeAll(async () => {
       fillStore(deployment.trialsDir, 120);
+      addForks(deployment.trialsDir);
       await deployment.start();
       policy = await startStuck(deployment, MARKUP);
       browser = await (
@@ -72,7 +73,7 @@ skipping(executablePath ? undefined : 'TRIALFLOW_TEST_CHROMIUM names no browser'
       await page.getByRole('link', { name: 'By weight version' }).click();
       await sees('No finished trial has a weight version.');
       await page.getByRole('link', { name: 'Tasks' }).click();
-      await sees('Never solved: 14 of 120 tasks');
+      await sees('Never solved: 14 of 121 tasks');
       await picture('tasks');
       await page.locator('#always').getByRole('link', { name: 'task-8', exact: true }).click();
       await sees('over 8 scored trials');
@@ -83,6 +84,22 @@ skipping(executablePath ? undefined : 'TRIALFLOW_TEST_CHROMIUM names no browser'
       await page.locator('.members > section').nth(7).waitFor();
       expect(page.url()).toContain('group=task-8');
       await picture('group');
+    });
+
+    test('draws the tree of forks, and leads through it', async () => {
+      await open('trial=child');
+      await sees('grandchild', '#forks');
+      expect(await page.locator('.kin').allTextContents()).toEqual([
+        'rootreward 0',
+        'turn 1group value4 forks, value 0.25',
+        'value-2reward 1',
+        'turn 2childreward 1',
+        'turn 3grandchildreward 0.5',
+        'turn 3latereward 0',
+      ]);
+      await picture('forks');
+      await page.getByRole('link', { name: 'value-1: reward 0' }).click();
+      await page.locator('#forks strong', { hasText: 'value-1' }).waitFor();
     });
 
     test('fits a narrow screen, and names what is wrong with an address or a filter', async () => {

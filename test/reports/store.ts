@@ -1,6 +1,7 @@
 /** A store of made-up trials, in the formats that real ones leave: as many as a page has to bear, with text that would be markup. */
 import { DirectoryStore } from '../../store/directory';
 import { FILE } from '../../store/store';
+import { groupResultOf } from '../../core/advantages';
 import { resultOf, type Findings } from '../../core/outcome';
 import { summarize } from '../../core/summary';
 import type { Entry, Trajectory } from '../../core/trajectory';
@@ -129,5 +130,55 @@ export function fillStore(dir: string, tasks: number, maxTurns = 8) {
     samples: [...ids, 'not-yet'],
   };
   writeFiles(`${dir}/made-up`, { [FILE.run]: JSON.stringify(run) });
+  return new DirectoryStore(dir);
+}
+
+/** Adds "root", its forks and theirs. The parent of "orphan" has been deleted. Only "child" and "orphan" have the label shown=yes. */
+export function addForks(dir: string) {
+  const add = (id: string, reward: number, more: object = {}) => {
+    const trajectory: Trajectory = {
+      version: 1,
+      agent: { name: 'bash' },
+      entries: entriesFor(0, 4),
+      retries: [],
+    };
+    const submitted_at = new Date(START - 60_000).toISOString();
+    const result = resultOf(
+      { id, task: 'forked', group: null, labels: {}, submitted_at, request_sha256: null },
+      {
+        end: { stop_reason: 'submitted' },
+        verdict: { reward, rewards: { reward }, timed_out: false, tests: { missing: '' } },
+        summary: summarize(trajectory),
+        timings: {},
+        retries: [],
+      },
+      START,
+    );
+    writeFiles(`${dir}/${id}`, {
+      [FILE.result]: JSON.stringify({ ...result, ...more }),
+      [FILE.trajectory]: JSON.stringify(trajectory),
+    });
+    return result;
+  };
+  const [fork_of, labels] = [{ trial: 'root', turn: 1 }, { shown: 'yes' }];
+  const root = add('root', 0);
+  add('late', 0, { fork_of: { trial: 'root', turn: 3 } });
+  for (const at of [0, 1, 2, 3]) add(`value-${at}`, Number(at === 2), { fork_of, group: 'value' });
+  const group = groupResultOf({ ...root, id: 'value' }, [], 'aborted', START);
+  writeFiles(`${dir}/value`, { [FILE.group]: JSON.stringify({ ...group, fork_of, value: 0.25 }) });
+  add('child', 1, {
+    labels,
+    fork_of: { trial: 'value-2', turn: 2 },
+    checkpoints: {
+      turns: [0, 2, 3],
+      exact: [0, 2],
+      end: null,
+      bytes: 0,
+      problems: [{ turn: 3, why: MARKUP }],
+    },
+    moves: [{ cause: 'host_lost', from_host: 'a1b2', detail: MARKUP, turn: 2, dropped_turns: 1 }],
+  });
+  add('grandchild', 0.5, { fork_of: { trial: 'child', turn: 3 } });
+  add('orphan', 1, { labels, fork_of: { trial: 'gone', turn: 1 } });
   return new DirectoryStore(dir);
 }

@@ -1,10 +1,12 @@
 import { expect, test } from '@jest/globals';
+import Database from 'libsql';
 import { writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { groupBy, mean, rewardsOf } from '../../core/scoreboard';
+import { Families } from '../../reports/forks';
 import { TrialIndex } from '../../store/trial-index';
 import { listDir } from '../../system/files';
-import { fillStore, MARKUP } from '../reports/store';
+import { addForks, fillStore, MARKUP } from '../reports/store';
 import { tempDir } from '../support/tasks';
 
 const store = fillStore(tempDir(), 30, 3);
@@ -45,6 +47,27 @@ test("a step's means leave out the trials without a reward", async () => {
     failed: 1 / 80,
   });
   expect(index.tasks({ task: 'task-2' })).toEqual([{ task: 'task-2', scored: 7, solved: 1 }]);
+});
+
+test("an earlier release's index opens and finds forks, of which a tree takes the nearest and no namesake's", async () => {
+  const [forked, dataDir] = [addForks(tempDir()), tempDir()];
+  new TrialIndex(forked, dataDir, () => undefined).close();
+  const file = listDir(join(dataDir, 'index')).find((name) => name.endsWith('.v1.db'));
+  new Database(join(dataDir, 'index', file)).exec('DROP INDEX by_parent');
+  const index = new TrialIndex(forked, dataDir, () => undefined);
+  await index.reconcile();
+  const [child] = index.forks('value-2', 9);
+  expect([child.id, index.forks('root', 9).length]).toEqual(['child', 5]);
+
+  const crowd = Array.from({ length: 400 }, (_, at) => ({ ...index.forks('root', 1)[0], id: `more-${at}` }));
+  const families = new Families(forked, (id) => (id === 'root' ? crowd : index.forks(id, 9)));
+  const family = await families.of(child);
+  expect([family.is_partial, JSON.stringify(family).includes('grandchild')]).toEqual([true, true]);
+  const older = await families.of({ ...child, submitted_at: '2020-01-01T00:00:00.000Z' });
+  expect(older.root).toMatchObject({ id: 'value-2', status: 'deleted', is_shown: false });
+  expect(
+    await families.of({ ...child, fork_of: undefined, submitted_at: '2030-01-01T00:00:00.000Z' }),
+  ).toBeUndefined();
 });
 
 test('a damaged index is made again', async () => {

@@ -8,7 +8,8 @@ import { parseInput } from '../../core/parse';
 import { isFinal, type Trial } from '../../core/result';
 import { groupBy } from '../../core/scoreboard';
 import type { Live, TrialDetail } from '../../reports/data';
-import { detailOf, readMaterial } from '../../reports/detail';
+import { detailOf, readMaterial, withForks } from '../../reports/detail';
+import { Families } from '../../reports/forks';
 import { builtPage, policyFor } from '../../reports/write';
 import { isSilent, readNews } from '../../store/live';
 import { Pauses } from '../../store/pauses';
@@ -54,7 +55,7 @@ export function dashboardRoutes(app: FastifyInstance, gateway: Gateway, status: 
     return sums.get(url);
   }
 
-  async function detail(trial: Trial, maxLength: number): Promise<TrialDetail> {
+  async function detail(trial: Trial, maxLength: number, families?: Families): Promise<TrialDetail> {
     const notes: string[] = [];
     const live = (): ReturnType<typeof trajectoryNow> =>
       trajectoryNow(trials, trial.id).catch((error: unknown) => {
@@ -62,7 +63,8 @@ export function dashboardRoutes(app: FastifyInstance, gateway: Gateway, status: 
         notes.push(error.message);
         return null;
       });
-    const material = await readMaterial(trials.store, trial, isFinal(trial) ? undefined : live());
+    const read = await readMaterial(trials.store, trial, isFinal(trial) ? undefined : live());
+    const material = await withForks(trials.store, read, families);
     return detailOf({ ...material, notes: [...material.notes, ...notes] }, maxLength);
   }
 
@@ -132,8 +134,11 @@ export function dashboardRoutes(app: FastifyInstance, gateway: Gateway, status: 
 
   app.get('/ui/api/trials/:id', async (request) => {
     const trial = await trials.get(parseInput(idParams, request.params, 'Invalid id').id);
+    // A link may lead here before any list has asked for the trial's forks.
+    await listing.refresh(TEMPORAL_PATIENCE_MS);
+    const families = new Families(trials.store, (id) => listing.index.forks(id, MAX.rows));
     return {
-      detail: await detail(trial, MAX.text),
+      detail: await detail(trial, MAX.text, families),
       group: trial.group === null ? [] : listing.index.rows({ groups: [trial.group] }, MAX.rows).reverse(),
       temporal_url: gateway.temporalUi && `${gateway.temporalUi}/${trial.id}`,
     };
