@@ -24,6 +24,8 @@ import { LABEL } from './labels';
 import { setNetwork } from './network';
 import type { Pulse } from './pulse';
 
+const MAX_UNREAD_BYTES = 16 * 2 ** 20;
+
 const eventSchema = z.object({
   Action: z.string(),
   time: z.number(),
@@ -117,6 +119,9 @@ export async function containerBackend(
       const socket = await exec.start({ hijack: true, stdin: true }).catch(refused);
       const [stdout, stderr] = [new PassThrough(), new PassThrough()];
       docker.modem.demuxStream(socket, stdout, stderr);
+      // `demuxStream` has no back-pressure, and a shell's output may go to a pager.
+      socket.on('data', () => stdout.writableLength > MAX_UNREAD_BYTES && socket.pause());
+      stdout.on('drain', () => socket.resume());
       socket.on('end', () => stdout.end()).on('close', () => stdout.end());
       return { stdin: socket, stdout, stderr, close: () => socket.destroy() };
     },

@@ -8,6 +8,7 @@
 # $1 is the file that names the terminal, if there is one.
 unframe() {
   local kind first second whole=
+  trap '' TERM
   command -p dd iflag=fullblock </dev/null && whole=1
   while read -r kind first second; do
     case $kind in
@@ -41,13 +42,22 @@ find_terminal() {
   done
 }
 
+# Docker drops the output that a slow reader has not taken soon after the exit.
+linger() { command -p cat >/dev/null; }
+
 # Takes the mark, a path for its own files, and a command. Standard error goes to the pipe that `send_errors` reads.
 serve() {
+  # Here and in its helpers, so that `pkill bash` or `pkill cat` ends only what the person started.
+  trap : TERM
   exec 3<&0 4>"$2.errors" 2>/dev/null
   (enter && "${@:3}") < <(unframe "$2.tty" <&3 4>&-) 2>&4 3<&- 4>&-
   set -- "$1" "$?"
   printf '\377%s%03d' "$@"
   printf '\377%s%03d' "$@" >&4
+  linger
 }
 
-send_errors() { command -p cat -- "$1.errors"; }
+send_errors() {
+  trap '' TERM
+  command -p cat -- "$1.errors" && linger
+}
