@@ -32,7 +32,9 @@ function resumption(line: Line, departure: Departure, terms: Terms): Resumption 
   const { endedStep, needsSandbox, turns = 0 } = departure;
   if (endedStep !== undefined && !points.some(({ end, step }) => end && step >= endedStep))
     return { refused: 'the agent had ended, and its last checkpoint had not reached the store' };
-  if (points.length === 0 && turns <= 1) return { kept: 0, turn: 0, dropped_turns: turns, needsSandbox };
+  // The loss itself may be what made the first capture fail.
+  const hasNone = points.every(({ state, end }) => state === 'failed' && !end);
+  if (hasNone && turns <= 1) return { kept: 0, turn: 0, dropped_turns: turns, needsSandbox };
 
   // Going back past an agent's end would give it a second try.
   const floor = Math.max(
