@@ -205,7 +205,7 @@ export function hostActivities(host: Host): HostActivities {
         verify(context, host.canaries, { name: 'verifier', limits }),
       ),
     verifyFresh: (lease, judging) =>
-      run(lease, 0, judging.name, 'verifier', judging.limits, (context) =>
+      run(lease, judging.earlier?.length ?? 0, judging.name, 'verifier', judging.limits, (context) =>
         verify(context, host.canaries, judging),
       ),
     destroySandboxes: (lease) => cleanUp((attempt) => destroyOrGiveUp(host, host.leases.get(lease), attempt)),

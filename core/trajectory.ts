@@ -89,6 +89,8 @@ const snapshot = z.union([
     bytes: z.number().optional(),
     /** Credit begins here, before this entry's turn. The edits so far are another trial's. */
     anew: z.boolean().optional(),
+    /** It is the workspace after a later task step's set-up. */
+    opens: z.boolean().optional(),
   }),
   z.object({ unavailable: z.string() }),
 ]);

@@ -55,6 +55,7 @@ export const FILE = {
   restArchive: 'rest.tar',
   restRemoved: 'rest.removed',
   work: 'work.json',
+  stepPatch: (taskStep: number): string => `step-${taskStep + 1}.patch`,
   counterfactualPatch: (block: number): string => `counterfactual-${block}.patch`,
   /** Holds the time of a cancel that came before the trial did. */
   cancelled: 'cancelled',

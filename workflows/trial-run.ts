@@ -135,7 +135,7 @@ export class TrialRun {
     const { taskStep, steps } = await this.phase('restore', 'work', 'Restore the checkpoint', (host, lease) =>
       host.restoreCheckpoint(lease, this.limits, needsSandbox),
     );
-    if (headway.isOver) return;
+    if (headway.hasVerdict) return;
     this.taskStep = taskStep;
     findings.steps = steps.length > 0 ? steps : undefined;
   }
@@ -151,12 +151,10 @@ export class TrialRun {
     const seconds = (this.limits.step_agent_ms?.[this.taskStep] ?? this.limits.agent_ms) / 1000;
     const summary = `Run the ${this.spec.agent.name} agent for up to ${seconds} s`;
     const earlierSteps = this.spec.checkpoints && this.findings.steps;
-    const end = await this.once('end', () =>
-      this.phase('agent', 'work', summary, (host, lease) =>
-        earlierSteps
-          ? host.runAgent(lease, this.limits, this.taskStep, earlierSteps)
-          : host.runAgent(lease, this.limits, this.taskStep),
-      ),
+    const end = await this.phase('agent', 'work', summary, (host, lease) =>
+      earlierSteps
+        ? host.runAgent(lease, this.limits, this.taskStep, earlierSteps)
+        : host.runAgent(lease, this.limits, this.taskStep),
     );
     this.headway.endedStep = this.taskStep;
     if (end.abandoned !== undefined) {
@@ -175,14 +173,12 @@ export class TrialRun {
     const patches =
       broken && !broken.usable
         ? { unavailable: `the sandbox broke: ${broken.detail}` }
-        : await this.once('patches', () =>
-            this.optional(
-              () =>
-                this.phase('snapshot', 'work', 'Export the patches', (host, lease) =>
-                  host.snapshot(lease, this.taskStep, this.limits),
-                ),
-              { unlessLost: this.spec.checkpoints !== undefined },
-            ),
+        : await this.optional(
+            () =>
+              this.phase('snapshot', 'work', 'Export the patches', (host, lease) =>
+                host.snapshot(lease, this.taskStep, this.limits),
+              ),
+            { unlessLost: this.spec.checkpoints !== undefined },
           );
     if ('final' in patches) {
       this.findings.test_changes = patches.test_changes;
@@ -191,26 +187,24 @@ export class TrialRun {
     return patches;
   }
 
-  async verify(patches: Exported | Unavailable): Promise<Verdict> {
+  async verify(patches: Exported | Unavailable): Promise<void> {
     const broken = this.findings.end?.broken;
     const zero = (detail: string): Verdict => zeroVerdict(`the sandbox broke: ${detail}`, { broken: detail });
     try {
       this.findings.verdict =
-        broken && !broken.usable
-          ? zero(broken.detail)
-          : await this.once('verdict', () => this.runVerifier(patches));
+        broken && !broken.usable ? zero(broken.detail) : await this.runVerifier(patches);
     } catch (error) {
       // A policy that breaks its sandbox must not escape its score that way.
       if (!broken || !(error instanceof TrialError) || error.kind !== 'verifier') throw error;
       this.findings.verdict = zero(broken.detail);
     }
-    return this.findings.verdict;
   }
 
-  verifyFresh(name: string, summary: string, patch: PatchRef): Promise<Verdict> {
+  /** The `earlier` patches are the work of the task's steps before this one. */
+  verifyFresh(name: string, summary: string, patch: PatchRef, earlier: PatchRef[] = []): Promise<Verdict> {
     const timing = name === 'verifier' ? 'verify' : 'credit';
     return this.phase(timing, 'work', summary, (host, lease) =>
-      host.verifyFresh(lease, { name, patch, limits: this.limits }),
+      host.verifyFresh(lease, { name, patch, limits: this.limits, ...(earlier.length > 0 && { earlier }) }),
     );
   }
 
@@ -298,16 +292,6 @@ export class TrialRun {
     upsertSearchAttributes([{ key: SEARCH.status, value: result.status }]);
     setCurrentDetails(`${result.status}, ${outcome}, after ${result.turns} turns`);
     return result;
-  }
-
-  /** A move does not repeat a phase of the task's last step, unless it restores the sandbox. */
-  private async once<Key extends keyof Headway['last']>(
-    key: Key,
-    phase: () => Promise<NonNullable<Headway['last'][Key]>>,
-  ): Promise<NonNullable<Headway['last'][Key]>> {
-    const found = this.headway.last[key] ?? (await phase());
-    if (this.taskStep + 1 >= (this.plan?.steps.length ?? 1)) this.headway.last[key] = found;
-    return found;
   }
 
   private noteError({ kind, message, loss }: TrialError): void {

@@ -19,16 +19,18 @@ export async function trial(request: TrialRequest, origin: Origin = {}): Promise
   return CancellationScope.nonCancellable(() => run.record());
 }
 
-/** The trial's stay in one slot. After a move, the phases whose results still stand give those at once. */
+/** The trial's stay in one slot. After a move, it skips the phases whose results still stand. */
 async function work(run: TrialRun): Promise<void> {
   await run.acquireSlot();
   await run.createSandbox();
   await run.restoreCheckpoint();
-  while (!run.headway.isOver) {
-    await run.runAgent();
-    const patches = await run.snapshot();
-    const verdict = await run.verify(patches);
-    if (run.spec.credit) run.findings.credit = await assignCredit(run, run.spec.credit, patches, verdict);
-    run.headway.isOver = !(await beginNextStep(run));
+  const { headway, spec, findings } = run;
+  while (!headway.hasVerdict) {
+    if (!headway.patches) await run.runAgent();
+    await run.verify((headway.patches ??= await run.snapshot()));
+    if (await beginNextStep(run)) headway.patches = undefined;
+    else headway.hasVerdict = true;
   }
+  if (spec.credit && headway.patches)
+    findings.credit ??= await assignCredit(run, spec.credit, headway.patches);
 }

@@ -321,7 +321,7 @@ export class Session {
   }
 
   /** Records the workspace as it is after `turn`. `label` tells several of one turn apart. */
-  async snapshot(turn: number, label = String(turn)): Promise<void> {
+  async snapshot(turn: number, label = String(turn), { opens = false } = {}): Promise<void> {
     const { journal, workspace } = this.parts;
     // A fork's parent took none here.
     if ((journal.ahead[0]?.type ?? 'snapshot') !== 'snapshot') return;
@@ -332,7 +332,7 @@ export class Session {
       const now = Date.now();
       const data = await workspace.afterTurn(label, previous.tree, this.spareMs());
       this.snapshotsMs += Date.now() - now;
-      return { data };
+      return { data: opens && 'tree' in data ? { tree: data.tree, changed: [], opens } : data };
     });
   }
 

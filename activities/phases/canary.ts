@@ -13,7 +13,7 @@ import type { Task } from '../task/task';
 import type { PhaseContext } from './context';
 import { prepareStep } from './prepare-step';
 import { provision } from './provision';
-import { CANARY, makeWayFor, taskIn } from './sandboxes';
+import { atStep, CANARY, makeWayFor, taskIn } from './sandboxes';
 import { canarySchema } from './verify/findings';
 import { trySuffix } from './verify/retry';
 import type { Room } from './verify/room';
@@ -41,11 +41,7 @@ function hasSolution({ solution }: Task, allowEnv: string[]): boolean {
 
 async function play(context: PhaseContext, role: string, { subject, limits }: Experiment): Promise<Canary> {
   const { taskStep: last, pool, signal } = context;
-  const at = (taskStep: number): PhaseContext => ({
-    ...context,
-    taskStep,
-    commandId: (label) => context.commandId(`${role} ${taskStep} ${label}`),
-  });
+  const at = (taskStep: number): PhaseContext => atStep(context, role, taskStep);
   let on = 'the untouched task';
   try {
     // If every trial of a full cluster wants one, none comes. Left to the deadline, that would score them all 0.

@@ -188,6 +188,9 @@ async function playOnce(
     }
     const shell = hasPolicy(name) ? { login_shell: session.loginEnv !== null } : {};
     if (context.taskStep === 0) await session.snapshot(-1);
+    // What the last verifier and this step's set-up wrote is no edit of the policy's.
+    else if (context.spec.credit && journal.ahead.length === 0)
+      await session.snapshot(session.turn - 1, 'start', { opens: true });
     if (carriesRest(context.spec)) await listStart(workspace.scripts);
     const start = entriesOf(journal.entries, 'snapshot')[0]?.data;
     const { regrade_of, credit, checkpoints } = context.spec;

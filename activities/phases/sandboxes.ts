@@ -39,3 +39,10 @@ export function taskIn(context: Pick<PhaseContext, 'task_dir' | 'taskStep' | 'sp
   // Credit compares like with like, so its sandboxes have the network that the final verdict had.
   return role === MAIN || verify === 'task' ? guarded(task, guards) : task;
 }
+
+/** For taking the sandbox `role` through one of the task's steps, with commands that no other step has. */
+export const atStep = (context: PhaseContext, role: string, taskStep: number): PhaseContext => ({
+  ...context,
+  taskStep,
+  commandId: (label) => context.commandId(`${role} ${taskStep} ${label}`),
+});

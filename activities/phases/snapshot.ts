@@ -1,4 +1,5 @@
 import type { Block, Snapshot } from '../../core/credit/blocks';
+import { endOf, snapshotsIn } from '../../core/credit/snapshots';
 import { optionalExportMs } from '../../core/deadlines';
 import { clip, messageOf } from '../../core/errors';
 import type { CreditSpec } from '../../core/request';
@@ -37,8 +38,10 @@ export interface Unavailable {
 
 export interface CreditPlan {
   blocks: CreditBlock[];
-  /** The final tree without one block, for each block to judge. The selected block is first. */
-  counterfactuals: { idx: number; patch: PatchRef | Unavailable }[];
+  /** The work of its task step without one block, for each block to judge. The selected block is first. */
+  counterfactuals: { idx: number; patch: PatchRef | Unavailable; taskStep?: number }[];
+  /** For a task with several steps: the agent's work in each so far, without what their set-up and verifiers wrote. */
+  steps?: PatchRef[];
 }
 
 export interface Exported {
@@ -124,36 +127,31 @@ class Exporter {
     const { context, base, entries } = this;
     // Late writes, and those of a turn that was cut off before its snapshot, go to the last turn.
     const step = entries.findLast(({ type }) => ['reply', 'command', 'tool'].includes(type))?.turn ?? 0;
-    const earlier: Snapshot[] = [];
-    const snapshots = entriesOf(entries, 'snapshot');
-    const anew = snapshots.findLastIndex(({ data }) => 'tree' in data && data.anew);
-    for (const [at, { turn: listed, data }] of snapshots.slice(Math.max(anew, 0)).entries()) {
-      const turn = anew >= 0 && at === 0 ? listed - 1 : listed;
-      if ('unavailable' in data)
-        return { unavailable: `the snapshot after turn ${turn} failed: ${data.unavailable}` };
-      if (turn >= step) continue;
-      // A program may call the model for something else before a turn's tools have finished.
-      const before = earlier.at(-1)?.step === turn ? earlier.pop() : undefined;
-      earlier.push({
-        step: turn,
-        ...data,
-        changed: [...new Set([...(before?.changed ?? []), ...data.changed])],
-      });
-    }
+    const steps = snapshotsIn(entries, step);
+    if ('unavailable' in steps) return steps;
 
     const workspace = this.workspace.on({ forCredit: true, endsAt: optionalEnd(context) });
-    const changed = await workspace.changedPaths(earlier.at(-1)?.tree ?? base, tree);
-    const planner = new Planner(workspace, base, context.spec);
-    const key = credit.key ?? context.trialId;
-    const plan = await planner.plan(credit, key, [...earlier, { step, tree, changed }], tree);
+    const last: Snapshot[] = steps.at(-1) ?? [];
+    last.push({ step, tree, changed: await workspace.changedPaths(endOf(last), tree) });
+    const plan = await new Planner(workspace, base, context.spec).plan(
+      credit,
+      credit.key ?? context.trialId,
+      steps,
+    );
     const counterfactuals: CreditPlan['counterfactuals'] = [];
-    for (const { idx, without } of plan.counterfactuals) {
-      const file = FILE.counterfactualPatch(idx);
+    for (const { idx, taskStep, without } of plan.counterfactuals) {
+      const [file, from] = [FILE.counterfactualPatch(idx), steps[taskStep]?.[0].tree];
       const patch =
-        'tree' in without ? await this.save(workspace, file, without.tree).catch(asUnavailable) : without;
-      counterfactuals.push({ idx, patch });
+        'tree' in without
+          ? await this.save(workspace, file, without.tree, from).catch(asUnavailable)
+          : without;
+      counterfactuals.push({ idx, patch, ...(taskStep > 0 && { taskStep }) });
     }
-    return { blocks: listed(plan.blocks), counterfactuals };
+    if (!context.timeouts.steps?.[1]) return { blocks: listed(plan.blocks), counterfactuals };
+    const work: PatchRef[] = [];
+    for (const [at, each] of steps.entries())
+      work.push(await this.save(workspace, FILE.stepPatch(at), endOf(each), each[0].tree));
+    return { blocks: listed(plan.blocks), counterfactuals, steps: work };
   }
 
   /** The work is in the store by now, so nothing that goes wrong may cost more than the credit. */
@@ -162,8 +160,8 @@ class Exporter {
     return { unavailable: clip(messageOf(error), 500) };
   };
 
-  private save({ scripts }: Workspace, file: string, tree: string): Promise<PatchRef> {
-    return savePatch(scripts, this.context, { file, base: this.base, tree });
+  private save({ scripts }: Workspace, file: string, tree: string, base = this.base): Promise<PatchRef> {
+    return savePatch(scripts, this.context, { file, base, tree });
   }
 }
 

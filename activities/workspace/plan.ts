@@ -1,5 +1,6 @@
 /** From a workspace's snapshots to the trees that are verified. */
-import { findBlocks, keepOnly, rankBlocks, type Block, type Snapshot } from '../../core/credit/blocks';
+import { findBlocks, keepOnly, rankBlocks, type Block } from '../../core/credit/blocks';
+import { endOf, type StepSnapshots } from '../../core/credit/snapshots';
 import { isCachePath, isStrictTestPath, testPathRule, type PathRule } from '../../core/credit/test-paths';
 import type { CreditSpec, TrialSpec } from '../../core/request';
 import { asUnavailable } from './scripts';
@@ -7,8 +8,8 @@ import type { Workspace } from './workspace';
 
 export interface Plan {
   blocks: Block[];
-  /** The final tree without one block, for each block to judge. The selected block is first. */
-  counterfactuals: { idx: number; without: { tree: string } | { unavailable: string } }[];
+  /** Its task step's final tree without one block, for each block to judge. The selected block is first. */
+  counterfactuals: { idx: number; taskStep: number; without: { tree: string } | { unavailable: string } }[];
 }
 
 export class Planner {
@@ -34,24 +35,32 @@ export class Planner {
     return dropped.length === 0 ? tree : this.workspace.revert(tree, this.base, dropped, `drop ${tree}`);
   }
 
-  async plan(credit: CreditSpec, key: string, snapshots: Snapshot[], final: string): Promise<Plan> {
+  /** Each of the task's `steps` ends with its final tree. */
+  async plan(credit: CreditSpec, key: string, steps: StepSnapshots[]): Promise<Plan> {
+    const snapshots = steps.flat();
+    const kept: string[][] = [];
+    for (const step of credit.rule === 'net' ? steps : [])
+      kept.push(await this.changedWork(endOf(step), step[0].tree));
     const blocks =
       credit.rule === 'net'
-        ? findBlocks(keepOnly(new Set(await this.changedWork(final)), snapshots), this.isTest)
+        ? findBlocks(keepOnly(new Set(kept.flat()), snapshots), this.isTest)
         : findBlocks(snapshots, isStrictTestPath);
     const judged = rankBlocks(blocks, key).slice(0, credit.blocks === 'all' ? credit.max_blocks : 1);
     const counterfactuals: Plan['counterfactuals'] = [];
-    for (const { idx, tree_before, paths } of judged) {
+    for (const { idx, end_step, tree_before, tree_after, paths } of judged) {
+      const taskStep = steps.findIndex(([, ...later]) =>
+        later.some(({ step, tree }) => step === end_step && tree === tree_after),
+      );
       const without = await this.workspace
-        .revert(final, tree_before, paths, `revert ${idx}`)
+        .revert(endOf(steps[taskStep] ?? snapshots), tree_before, paths, `revert ${idx}`)
         .then(async (tree) => ({ tree: await this.graded(tree) }))
         .catch(asUnavailable);
-      counterfactuals.push({ idx, without });
+      counterfactuals.push({ idx, taskStep, without });
     }
     return { blocks, counterfactuals };
   }
 
-  private async changedWork(tree: string): Promise<string[]> {
-    return (await this.workspace.changedPaths(this.base, tree)).filter((path) => !isCachePath(path));
+  private async changedWork(tree: string, base = this.base): Promise<string[]> {
+    return (await this.workspace.changedPaths(base, tree)).filter((path) => !isCachePath(path));
   }
 }

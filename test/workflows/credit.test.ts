@@ -2,6 +2,7 @@ import { describe, expect, test } from '@jest/globals';
 import { execFileSync } from 'node:child_process';
 import { readFileSync } from 'node:fs';
 import { join } from 'node:path';
+import { SUBMIT } from '../support/policy';
 import { tempDir } from '../support/tasks';
 import { HELLO, useDeployment, verifier } from '../support/trials';
 
@@ -315,4 +316,63 @@ describe('credit is unavailable, and the reward stands, when', () => {
   test.concurrent('the snapshots are destroyed', () =>
     expectUnavailable([`${HELLO}; mv ../state/git/objects ../state/lost`], {}, /git/),
   );
+});
+
+describe('in a task with several steps', () => {
+  const step = (name, check, setUp = 'true') => ({
+    [`steps/${name}/instruction.md`]: `Do ${name}.`,
+    [`steps/${name}/workdir/setup.sh`]: setUp,
+    [`steps/${name}/tests/test.sh`]: verifier(
+      `touch verified-${name}; ${check} && r=1 || r=0; echo $r >$logs/reward.txt`,
+    )['tests/test.sh'],
+  });
+  const files = (
+    toml,
+    { least = '', setUp = 'cp lib copy; true', check = '[[ -e copy && -e b ]]' } = {},
+  ) => ({
+    'task.toml': `${toml}\nsteps = [{ name = "a"${least} }, { name = "b" }]`,
+    ...step('a', '[[ -e a ]]'),
+    ...step('b', check, setUp),
+  });
+  // An edit that only the next step needs, one for each step's own tests, and one that nothing needs.
+  const script = ['touch lib', QUIET, `${SUBMIT}; touch a`, 'touch b', QUIET, 'touch notes'];
+  const creditOf = async (task, rule = 'strict') =>
+    (await trial(script, { files: task, credit: { utility: 'reward', blocks: 'all', rule } })).result.credit;
+
+  test.concurrent.each([
+    ['mean', 'strict', files(''), [0.5, 0.5, 0.5, 0]],
+    ['final', 'net', files('multi_step_reward_strategy = "final"'), [1, 0, 1, 0]],
+    ['a threshold', 'net', files('', { least: ', min_reward = 1' }), [0.5, 1, 0.5, 0]],
+  ])('an edit is worth what the reward loses without it, under %s and %s', async (_, rule, task, deltas) => {
+    const blocks = [
+      [0, 'lib'],
+      [2, 'a'],
+      [3, 'b'],
+      [5, 'notes'],
+    ];
+    expect(await creditOf(task, rule)).toMatchObject({
+      status: 'ok',
+      blocks: blocks.map(([turn, path], at) => ({
+        start_step: turn,
+        end_step: turn,
+        paths: [path],
+        delta: deltas[at],
+      })),
+    });
+  });
+
+  test.concurrent('an edit without which a later step cannot be set up has no delta', async () => {
+    const { status, why, blocks } = await creditOf(files('', { setUp: 'cp lib copy' }));
+    expect([blocks[0].delta, status === 'ok' ? blocks[0].why : why]).toEqual([
+      null,
+      expect.stringContaining('setup.sh exited'),
+    ]);
+  });
+
+  test.concurrent('the control finds a step that rests on what an earlier verifier wrote', async () => {
+    expect(await creditOf(files('', { check: '[[ -e verified-a ]]' }))).toMatchObject({
+      status: 'unavailable',
+      why: expect.stringContaining('(reward 1, 0) than the work did (reward 1, 1)'),
+    });
+  });
 });

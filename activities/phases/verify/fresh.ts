@@ -5,8 +5,9 @@ import { applyWork } from '../../workspace/patches';
 import { Scripts, SnapshotError } from '../../workspace/scripts';
 import { Workspace } from '../../workspace/workspace';
 import type { PhaseContext } from '../context';
+import { prepareStep } from '../prepare-step';
 import { provision } from '../provision';
-import { makeWayFor, taskIn } from '../sandboxes';
+import { atStep, makeWayFor, taskIn } from '../sandboxes';
 import type { PatchRef } from '../snapshot';
 import type { RunFindings } from './findings';
 import { retriedInNewSandbox, trySuffix } from './retry';
@@ -16,31 +17,43 @@ export interface Judging {
   /** Names the phase, its sandbox and its folder in the store. */
   name: string;
   patch: PatchRef;
+  /** The work of the task's steps before the one to verify. Their verifiers are not run. */
+  earlier?: PatchRef[];
   limits: Deadlines;
 }
 
-/** Runs the verifier on a stored patch in a new sandbox, which takes the place of the trial's others in its slot. */
+/** Runs the verifier on stored patches, one for each of the task's steps so far, in a new sandbox that takes the place of the trial's others. */
 export async function runOnPatch(
   context: PhaseContext,
-  patch: PatchRef,
+  patches: PatchRef[],
   work: Omit<Work, 'role'>,
 ): Promise<RunFindings> {
-  const role = work.name.replaceAll('-', '') + trySuffix(context, work.round);
+  const { taskStep: last } = context;
+  const role = work.name.replaceAll('-', '') + (last > 0 ? `at${last}` : '') + trySuffix(context, work.round);
+  const at = (taskStep: number): PhaseContext =>
+    taskStep === last ? context : atStep(context, role, taskStep);
   try {
     await makeWayFor(context, role, (other) => belongsTo(role, other));
-    const sandbox = await provision(context, role, work.limits);
+    const sandbox = await provision(at(0), role, work.limits);
     const task = taskIn(context, role);
-    const scripts = new Scripts(sandbox, context);
-    const start = await new Workspace(scripts).baseline();
-    if ('unavailable' in start)
-      throw new TrialError('sandbox', `Cannot apply ${patch.file}: ${start.unavailable}`);
-    const owner = await scripts.ownerFor(task.agent.user);
+    const start = await new Workspace(new Scripts(sandbox, context)).baseline();
+    const { file = '' } = patches.at(-1) ?? {};
+    if ('unavailable' in start) throw new TrialError('sandbox', `Cannot apply ${file}: ${start.unavailable}`);
     try {
-      await applyWork(scripts, context, patch, { start: start.tree, owner });
+      for (const [taskStep, patch] of patches.entries()) {
+        const [step, own] = [at(taskStep), taskIn(at(taskStep), role)];
+        const why = taskStep > 0 ? await prepareStep(sandbox, step, own) : undefined;
+        if (why !== undefined) throw new TrialError('task', why);
+        const scripts = new Scripts(sandbox, step);
+        await applyWork(scripts, context, patch, {
+          start: start.tree,
+          owner: await scripts.ownerFor(own.agent.user),
+        });
+      }
     } catch (error) {
       const broken =
         error instanceof SnapshotError
-          ? new SandboxBrokenError(`cannot apply ${patch.file}: ${error.message}`, true)
+          ? new SandboxBrokenError(`cannot apply ${file}: ${error.message}`, true)
           : error;
       // Credit's patches are of our making, and a 0 for one would pass for a delta.
       if (!(broken instanceof SandboxBrokenError) || work.name !== 'verifier') throw broken;

@@ -37,7 +37,7 @@ function verdictOf(runs: Runs, { evidence, file }: Extract<Ruling, { status: 'sc
 export async function verify(
   context: PhaseContext,
   canaries: Canaries,
-  { name, limits, patch }: Omit<Judging, 'patch'> & { patch?: PatchRef },
+  { name, limits, patch, earlier = [] }: Omit<Judging, 'patch'> & { patch?: PatchRef },
 ): Promise<Verdict> {
   const room = new Room(context);
   const isReused = !patch && !asVerifierTask(taskIn(context, MAIN));
@@ -54,7 +54,9 @@ export async function verify(
         { name, limits, round, since },
       ];
       try {
-        return await (patch ? runOnPatch(own, patch, work) : runOnce(own, { ...work, role: MAIN }));
+        return await (patch
+          ? runOnPatch(own, [...earlier, patch], work)
+          : runOnce(own, { ...work, role: MAIN }));
       } catch (error) {
         if (room.leftMs > 0 || context.signal.aborted) throw error;
         return { version: 1 as const, ...outOfRoom(new OutOfRoom()), host: [], endedAt: Date.now() };

@@ -76,7 +76,7 @@ describeDocker("Harbor's task format", () => {
           { name: 'one', stop_reason: 'submitted', rewards: { reward: 1 } },
           { name: 'two', stop_reason: 'agent_timeout', rewards: { reward: 0.5 } },
         ],
-        credit: { status: 'unavailable' },
+        credit: { status: 'ok', blocks: [{ start_step: 0, paths: ['hello.txt'] }] },
       });
       expect([outputs[0], outputs[2]]).toEqual(['0\n', 'hello\ngiven\nnobody\n1\n']);
       expect(messages.map(({ role }) => role[0]).join('')).toBe('suatatuat');

@@ -121,12 +121,7 @@ describe('a counterfactual', () => {
             { task: 't', agent: { name: 'nop' }, credit: { rule, blocks: 'all' } },
             {},
           );
-          const plan = await new Planner(forCredit, base, spec).plan(
-            spec.credit,
-            'key',
-            snapshots,
-            snapshots.at(-1).tree,
-          );
+          const plan = await new Planner(forCredit, base, spec).plan(spec.credit, 'key', [snapshots]);
           for (const { idx, without } of plan.counterfactuals) {
             const { start_step, paths } = plan.blocks[idx];
             const inBlock = ([path]) => paths.includes(decodePath(bytesOf(path)));

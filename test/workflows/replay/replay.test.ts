@@ -26,7 +26,7 @@ test('a version whose workflow takes its steps in another order fails the replay
   const bundle = join(changed, 'dist', 'workflow-bundle.js');
   const code = readFileSync(bundle, 'utf8');
   const swapped = code.replace(
-    /(await run\.destroySandboxes\(\);)(\s+)(await run\.releaseSlot\(\);)/,
+    /(await run\.destroySandboxes\(\);)(.*?)(await run\.releaseSlot\(\);)/s,
     '$3$2$1',
   );
   expect(swapped !== code).toBe(true);

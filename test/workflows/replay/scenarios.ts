@@ -153,6 +153,24 @@ export const SCENARIOS: Record<string, Scenario> = {
     },
     expected: failed('host_lost'),
   },
+  moved: {
+    flags: ['--host-grace', '8'],
+    async play(stage, id) {
+      const release = await stage.park(id, 'sampling', { request: { checkpoints: {} } });
+      await stage.worker.stop('SIGKILL');
+      release();
+      await stage.startWorker({ host: stage.addHost() });
+      return stage.result(id);
+    },
+    expected: { reward: 1, moves: [{ cause: 'host_lost' }] },
+  },
+  fork: {
+    async play(stage, id) {
+      await stage.play('parent', { request: { checkpoints: {} } });
+      return stage.run(id, { task: 'parent', fork_of: { trial: 'parent', turn: 2 } });
+    },
+    expected: { reward: 1, fork_of: { turn: 2 } },
+  },
   group: {
     async play(stage, id) {
       stage.addTask(id, prebuilt());
