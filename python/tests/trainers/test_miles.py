@@ -10,16 +10,25 @@ import numpy as np
 import pytest
 import torch
 from documented import arguments_in, block_in
-from miles.backends.training_utils.loss_hub.advantages import compute_advantages
+from miles.backends.training_utils import data as training_data
+from miles.backends.training_utils.cp_utils import assemble_log_prob_from_cp
+from miles.backends.training_utils.loss import compute_advantages_and_returns
+from miles.backends.training_utils.parallel import ParallelState, set_parallel_state
 from miles.ray.rollout.metrics import log_rollout_data
 from miles.ray.rollout.rollout_data_conversion import postprocess_rollout_data
-from miles.ray.rollout.train_data_conversion import convert_samples_to_train_data
-from miles.rollout.base_types import RolloutFnConstructorInput, RolloutFnTrainInput
+from miles.ray.rollout.train_data_conversion import (
+    convert_samples_to_train_data,
+    process_rollout_data_shard,
+    split_train_data_by_dp_raw,
+)
+from miles.rollout.base_types import RolloutFnConstructorInput, RolloutFnEvalInput, RolloutFnTrainInput
 from miles.rollout.data_source import RolloutDataSourceWithBuffer
 from miles.rollout.inference_rollout.inference_rollout_common import InferenceRolloutFn
 from miles.rollout.session.server import SessionServer
 from miles.utils import http_utils
 from miles.utils.arguments import parse_args
+from miles.utils.ft_utils.process_group_utils import GroupInfo
+from miles.utils.misc import load_function
 from miles.utils.test_utils.uvicorn_thread_server import UvicornThreadServer
 from miles.utils.tracking_utils import tracking
 from omegaconf import OmegaConf
@@ -34,6 +43,8 @@ from player import (
     SOLVED,
     TITLE,
     Refusal,
+    expected_credit,
+    expected_program_credit,
     packed,
     routing,
     standardized,
@@ -43,6 +54,11 @@ from support import TOKEN, Server
 from transformers import LlamaConfig
 
 from trialflow import TrialflowError
+
+STRENGTH = 0.2
+CREDIT = {"utility": "reward", "lambda": STRENGTH}
+TEXT_AGENT = {"agent": {"actions": "text"}, "limits": {"agent_timeout_sec": 10}}
+CREDIT_FLAGS = ["--use-opd", *arguments_in("miles.md", "--use-opd")]
 
 
 def message_of(ids):
@@ -63,6 +79,7 @@ class Router(Server):
 
     def __init__(self, player):
         self.asked = []
+        self.miscount = 0
         self._player = player
         super().__init__(self._answer)
 
@@ -88,7 +105,7 @@ class Router(Server):
         }
         return 200, {
             "choices": [choice],
-            "usage": {"prompt_tokens": len(prompt), "completion_tokens": len(ids)},
+            "usage": {"prompt_tokens": len(prompt) + self.miscount, "completion_tokens": len(ids)},
         }
 
 
@@ -104,13 +121,14 @@ def rollout(deployment, player, router, tmp_path, monkeypatch):
     monkeypatch.setenv("TRIALFLOW_TOKEN", TOKEN)
     model = deployment.folder / "tokenizers/tiny"
     LlamaConfig(vocab_size=300, num_hidden_layers=LAYERS).save_pretrained(model)
-    request = {"agent": {"actions": "text"}, "limits": {"agent_timeout_sec": 10}}
 
-    def rollout(tasks, size, *more, kept=None, request=request, backend="fsdp", from_row=()):
+    def rollout(tasks, size, *more, kept=None, request=TEXT_AGENT, backend="fsdp", from_row=(), mode=None):
         kept = kept or len(tasks)
         rows = [{"prompt": player.own_prompt(), "metadata": {"instance_id": task}} for task in tasks]
         (tmp_path / "rows.jsonl").write_text("".join(json.dumps(row) + "\n" for row in rows))
         settings = {"trialflow": {"url": deployment.url, "request": request, "from_row": from_row}}
+        if mode:
+            settings["trialflow"] |= {"credit_mode": mode, "request": {"credit": CREDIT, **request}}
         OmegaConf.save(
             OmegaConf.merge(OmegaConf.create(block_in("miles.md", "trialflow:")), settings),
             tmp_path / "c.yaml",
@@ -139,11 +157,29 @@ def rollout(deployment, player, router, tmp_path, monkeypatch):
         try:
             source = RolloutDataSourceWithBuffer(args)
             function = InferenceRolloutFn(RolloutFnConstructorInput(args=args, data_source=source))
+            if args.eval_datasets:
+                return asyncio.run(function(RolloutFnEvalInput(rollout_id=0))).data
             return final_rows(args, asyncio.run(function(RolloutFnTrainInput(rollout_id=0))).samples)
         finally:
             sessions.stop()
 
     return rollout
+
+
+def advantages_of(args, data, cp_rank=0, cp_size=1):
+    """The calls that both back ends make, on one rank. The rollout's logprobs stand in for a forward pass."""
+    alone = GroupInfo(rank=0, size=1, group=None)
+    groups = dict.fromkeys(["intra_dp", "intra_dp_cp", "tp", "pp", "ep", "etp", "indep_dp"], alone)
+    set_parallel_state(ParallelState(**groups, cp=GroupInfo(rank=cp_rank, size=cp_size, group=None)))
+    shard = process_rollout_data_shard(args, split_train_data_by_dp_raw(args, data, dp_size=1)[0])
+    with (
+        mock.patch.object(training_data, "process_rollout_data", return_value=(shard, None)),
+        mock.patch.object(torch.cuda, "current_device", return_value="cpu"),
+    ):
+        batch, _ = training_data.get_rollout_data(args, None)
+    batch["log_probs"] = batch["rollout_log_probs"]
+    compute_advantages_and_returns(args, batch)
+    return batch["advantages"]
 
 
 def final_rows(args, groups):
@@ -152,18 +188,12 @@ def final_rows(args, groups):
         sample.validate()
     with mock.patch.object(tracking, "log") as log:
         log_rollout_data(0, args, samples, {}, 1.0)
-    data = convert_samples_to_train_data(args, samples, metadata, None, None)
+    post_process = load_function(args.custom_reward_post_process_path)
+    data = convert_samples_to_train_data(args, samples, metadata, None, post_process)
+    data["args"] = args
     data["logged"] = {name: value for call in log.call_args_list for name, value in call.args[1].items()}
     masks = [torch.tensor(mask) for mask in data["loss_masks"]]
-    advantages, _ = compute_advantages(
-        args=args,
-        kl=[torch.zeros(len(mask)) for mask in masks],
-        rewards=data["rewards"],
-        log_probs=None,
-        loss_masks=masks,
-        total_lengths=[len(tokens) for tokens in data["tokens"]],
-        response_lengths=data["response_lengths"],
-    )
+    advantages = advantages_of(args, data)
     rows = [
         (sample, torch.tensor(tokens[-len(mask) :])[mask > 0].tolist(), values[mask > 0].numpy())
         for sample, tokens, mask, values in zip(samples, data["tokens"], masks, advantages, strict=True)
@@ -258,3 +288,137 @@ def test_a_rows_own_inputs_reach_its_trial(rollout, player, client):
     asked = client.request(rows[0][0].metadata["trialflow"]["id"])["request"]
     assert (asked["instruction"], asked["metadata"]["instance_id"]) == (player.own_prompt(), task)
     assert sorted(data["raw_reward"]) == [0, 1]
+
+
+def credit_shares(data):
+    return [data["logged"][f"trialflow/{name}"] for name in ("credited", "credit_lost")]
+
+
+@pytest.mark.parametrize(("version", "mode"), [("v1", "localized"), ("v2", "localized"), ("v2", "broadcast")])
+def test_credit_moves_exactly_its_tokens(rollout, player, version, mode):
+    task = player.task("fails", "solves", "misses", "is interrupted", "is interrupted at once", "rambles")
+    flags = [*CREDIT_FLAGS, "--opd-kl-coef", "0.25", "--use-session-server", version]
+    rows, data = rollout([task], 6, *flags, mode=mode)
+
+    assert len(rows) == 6
+    for sample, tokens, advantages in rows:
+        script, credit = script_of(sample, player), np.zeros(len(tokens))
+        if script == "solves" or (mode == "broadcast" and script != "misses"):
+            credit = expected_credit(len(tokens), mode, STRENGTH)
+        elif script not in ("misses", "fails"):
+            credit[: len(EDIT)] = STRENGTH * len(tokens) / len(EDIT)
+        base = standardized(script != "misses", [1, 0, 1, 1, 1])
+        np.testing.assert_allclose(advantages, base + credit, atol=1e-5)
+    assert credit_shares(data) == [4 / 6, 0]
+
+
+def test_credit_survives_context_parallelism_and_is_whitened_with_the_rest(rollout, player, tmp_path):
+    rows, data = rollout([player.task("solves", "misses")], 2, *CREDIT_FLAGS, mode="localized")
+    args = data["args"]
+    whole = advantages_of(args, data)
+    ranks = [advantages_of(args, data, rank, 2) for rank in range(2)]
+    for at, (sample, _, _) in enumerate(rows):
+        parts = {rank: values[at] for rank, values in enumerate(ranks)}
+        joined = assemble_log_prob_from_cp(parts, len(sample.tokens), sample.response_length, 2)
+        np.testing.assert_array_equal(joined, whole[at])
+
+    args.normalize_advantages = True
+    torch.distributed.init_process_group("gloo", f"file://{tmp_path}/group", rank=0, world_size=1)
+    try:
+        whitened = torch.cat(advantages_of(args, data))[np.concatenate(data["loss_masks"]) > 0]
+    finally:
+        torch.distributed.destroy_process_group()
+    plain = np.concatenate([advantages for _, _, advantages in rows])
+    assert len(set(plain)) == 3
+    np.testing.assert_allclose(whitened, standardized(plain, plain), atol=1e-4)
+
+
+@pytest.mark.parametrize("version", ["v1", "v2"])
+def test_what_is_left_of_a_cut_block_keeps_its_share(rollout, player, router, version):
+    flags = [*CREDIT_FLAGS, "--use-session-server", version]
+    rollout([player.task("solves")], 1, *flags, mode="localized")
+    limit = len(router.asked[1]["input_ids"]) + 5
+    task = player.task("solves")
+    [(_, tokens, advantages)], _ = rollout([task], 1, *flags, "--max-seq-len", str(limit), mode="localized")
+
+    assert tokens[-5:] == EDIT[:5]
+    # A group of one has no advantage but its credit.
+    expected = np.pad(np.full(5, STRENGTH * len(tokens) / len(EDIT)), (len(tokens) - 5, 0))
+    np.testing.assert_allclose(advantages, expected, atol=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("version", "backend", "mode"),
+    [
+        ("v1", "megatron", "localized"),
+        ("v2", "fsdp", "localized"),
+        ("v2", "megatron", "localized"),
+        ("v2", "megatron", "broadcast"),
+    ],
+)
+def test_a_programs_samples_share_one_credit(rollout, player, version, backend, mode):
+    flags = [*CREDIT_FLAGS, "--use-session-server", version]
+    task = player.task("delegates")
+    rows, data = rollout([task], 1, *flags, request={"agent": PROGRAM}, backend=backend, mode=mode)
+
+    assert len(rows) == (4 if (version, backend) == ("v2", "megatron") else 1)
+    total = sum(len(tokens) for _, tokens, _ in rows)
+    for _, tokens, advantages in rows:
+        expected = expected_program_credit(tokens, total, mode, STRENGTH)
+        np.testing.assert_allclose(advantages, expected, atol=1e-5)
+    assert credit_shares(data) == [1, 0]
+
+
+def test_credit_that_cannot_be_placed_is_counted_and_the_reward_stands(rollout, player, router):
+    router.miscount = 1
+    rows, data = rollout([player.task("solves", "misses")], 2, *CREDIT_FLAGS, mode="localized")
+
+    for _, tokens, advantages in rows:
+        np.testing.assert_allclose(advantages, standardized(tokens == SOLVED, [1, 0]), atol=1e-5)
+    assert credit_shares(data) == [0, 0.5]
+
+
+def remove_all(args, groups):
+    for group in groups:
+        for sample in group:
+            sample.remove_sample = True
+
+
+def test_a_sample_that_a_later_filter_removes_has_no_credit(rollout, player):
+    flags = [*CREDIT_FLAGS, "--rollout-sample-filter-path", f"{__name__}.remove_all"]
+    _, data = rollout([player.task("solves")], 1, *flags, mode="broadcast")
+
+    assert not np.any(data["opd_reverse_kl"])
+    assert credit_shares(data) == [0, 1]
+
+
+def test_without_a_mode_credit_is_only_reported(rollout, player):
+    [(sample, _, advantages)], data = rollout(
+        [player.task("solves")], 1, request=TEXT_AGENT | {"credit": CREDIT}
+    )
+
+    assert sample.metadata["trialflow"]["credit"]["status"] == "ok"
+    assert not advantages.any()
+    assert "opd_reverse_kl" not in data
+    assert "trialflow/credited" not in data["logged"]
+
+
+def test_evaluation_asks_for_no_credit(rollout, player, tmp_path):
+    flags = [*CREDIT_FLAGS, "--eval-prompt-data", "held", f"{tmp_path}/rows.jsonl"]
+    [sample] = rollout([player.task("solves")], 1, *flags, mode="localized")["held"]["samples"]
+
+    assert (sample.reward, sample.metadata["trialflow"]["credit"]) == (1, None)
+
+
+@pytest.mark.parametrize(
+    ("flags", "cause"),
+    [
+        ([], "needs these arguments: --use-opd"),
+        (CREDIT_FLAGS[:3], "needs these arguments: --use-opd"),
+        ([*CREDIT_FLAGS, "--opd-kl-coef", "0"], "would drop the credit"),
+        ([*CREDIT_FLAGS[:4], "miles.rollout.on_policy_distillation.post_process_rewards"], "a teacher"),
+    ],
+)
+def test_arguments_that_would_lose_the_credit_end_the_run(rollout, player, flags, cause):
+    with pytest.raises(TrialflowError, match=cause):
+        rollout([player.task("solves")], 1, *flags, mode="localized")

@@ -9,14 +9,16 @@ from typing import Any
 
 import httpx
 
-from .._adapter import read_settings, row_fields
+from .._adapter import row_fields
 from .._errors import AuthenticationError, InvalidRequestError, NotFoundError, UnavailableError
 from .._gateway import log
 from .._requests import merged, sample_request
 from .._results import Json, TrialResult
 from .._rows import row_inputs
 from .._tasks import discard
+from ._advantages import place_credit
 from ._sequences import trainable
+from ._settings import check_arguments, settings_of, trains_on_credit
 
 REFUSALS = (ValueError, AuthenticationError, InvalidRequestError, NotFoundError, UnavailableError)
 """Drawing another sample cannot help with these."""
@@ -96,6 +98,9 @@ async def generate(input: Any) -> Any:
     statuses = input.sample.Status
     # Where the session had nothing to give, this is a copy of the input, with any earlier attempt in it.
     trains = outcome["reward"] is not None and samples[0].metadata.get("trialflow") == outcome["trialflow"]
+    if trains and trains_on_credit(input.args):
+        # Before any sample is left out, since each helps to tell which turns the others are.
+        await place_credit(input.args, samples, outcome["trialflow"])
     samples = trainable(input, samples, outcome["trialflow"]) if trains else samples[:1]
     for sample in samples:
         if not trains:
@@ -125,12 +130,13 @@ async def _trial(
     # The hook can come while miles is still opening the session.
     if call.is_flushed:
         return None
-    settings = read_settings(
-        call.input and getattr(call.input.args, "trialflow", None), ("url", "request", "from_row")
-    )
-    if settings.url is None and "TRIALFLOW_URL" not in os.environ:
-        settings = dataclasses.replace(settings, url=os.environ.get("AGENT_SERVER_URL"))
+    args = call.input and call.input.args
+    settings = settings_of(args)
     request = _request(call, settings.request, base_url, sampling, row)
+    if trains_on_credit(args):
+        check_arguments(args)
+        if call.input.evaluation:
+            del request["credit"]
     request = merged(request, row_inputs({"metadata": row, "prompt": prompt}, settings.from_row))
     task = asyncio.create_task(settings.client.run(request, id=id))
     _running[task] = call

@@ -5,6 +5,7 @@ from typing import Any
 
 from .._results import Json
 from .._samples import untrained_metric, untrained_share
+from ._advantages import credit_metrics
 
 UNTRAINED = "untrained_token_share"
 
@@ -28,7 +29,7 @@ def trainable(input: Any, samples: list[Any], trial: Json) -> list[Any]:
 
 
 def log_rollout(rollout_id: int, args: Any, samples: Sequence[Any], *_: Any) -> bool:
-    """The rollout's log function. It adds the untrained share, and lets miles log the rest."""
+    """The rollout's log function. It adds the untrained share and credit's, and lets miles log the rest."""
     from miles.utils.metric_utils import compute_rollout_step
     from miles.utils.tracking_utils import tracking
 
@@ -38,7 +39,7 @@ def log_rollout(rollout_id: int, args: Any, samples: Sequence[Any], *_: Any) -> 
     }
     metric = untrained_metric([each[UNTRAINED] for each in metrics.values() if UNTRAINED in each])
     step = {"rollout/step": compute_rollout_step(args, rollout_id)}
-    tracking.log(args, metric | step, step_key="rollout/step")
+    tracking.log(args, metric | credit_metrics(args, samples) | step, step_key="rollout/step")
     return False
 
 
