@@ -1,4 +1,4 @@
-"""Prints all that a checkpoint must keep of each path under a folder, found without the tools that checkpoints use."""
+"""Writes what a checkpoint must keep of each path under a folder, without the tools that checkpoints use."""
 
 import hashlib
 import json
@@ -20,7 +20,9 @@ def visit(path: str) -> None:
     if stat.S_ISLNK(s.st_mode):
         facts.append(os.readlink(path))
     elif s.st_ctime >= since:
-        facts += [[name, os.getxattr(path, name).hex()] for name in os.listxattr(path) if name.startswith("user.")]
+        facts += [
+            [name, os.getxattr(path, name).hex()] for name in os.listxattr(path) if name.startswith("user.")
+        ]
     if stat.S_ISREG(s.st_mode):
         facts.append(s.st_size)
         if s.st_ctime >= since:
