@@ -2,32 +2,28 @@ import {
   CancellationScope,
   CancelledFailure,
   isCancellation,
-  proxyActivities,
   setCurrentDetails,
   upsertMemo,
   upsertSearchAttributes,
   workflowInfo,
 } from '@temporalio/workflow';
-import type { HostActivities, SlotActivities } from '../activities';
-import type { Slot } from '../activities/phases/admit';
 import type { Unready } from '../activities/phases/begin-step';
 import type { CheckedRequest } from '../activities/phases/check';
 import type { Exported, PatchRef, Unavailable } from '../activities/phases/snapshot';
 import { creditedBlock } from '../core/credit/arrays';
-import { deadlines, type Budget, type Deadlines } from '../core/deadlines';
+import { deadlines, type Deadlines } from '../core/deadlines';
 import { TrialError, type Loss } from '../core/errors';
 import type { Departure, Resumption } from '../core/moves';
-import { SEARCH, slotQueue } from '../core/names';
+import { SEARCH } from '../core/names';
 import { resultOf, zeroVerdict, type Findings, type TrialIdentity, type Verdict } from '../core/outcome';
 import type { Origin, PinnedTask, TrialRequest, TrialSpec } from '../core/request';
 import type { TrialResult } from '../core/result';
-import { PRIORITY_KEYS, queuedAttributes } from '../core/start';
+import { queuedAttributes } from '../core/start';
 import type { StepPlan } from '../core/task-steps';
 import { bookkeeping, quickBookkeeping } from './bookkeeping';
-import { faultOf } from './failure';
 import { Headway } from './headway';
-import { inSlotQueue, onHost } from './options';
 import { pinTask } from './pin';
+import { Stay, type HostCall } from './stay';
 
 /** A week of waits of the default length, and well within what a history can hold. */
 const MAX_REQUEUES = 2000;
@@ -41,8 +37,7 @@ export class TrialRun {
   /** Which of the task's [[steps]] is being worked on. */
   taskStep = 0;
   private readonly identity: TrialIdentity;
-  private slot?: Slot;
-  private hostIsLost = false;
+  private stay = new Stay(this);
   /** Set if the trial's error is one that a move could mend. */
   private loss?: Loss | undefined;
   private pinned?: PinnedTask | undefined;
@@ -83,7 +78,7 @@ export class TrialRun {
   }
 
   get plan(): StepPlan | undefined {
-    return this.slot?.plan;
+    return this.stay.slot?.plan;
   }
 
   async acquireSlot(): Promise<void> {
@@ -92,13 +87,7 @@ export class TrialRun {
     this.pinned ??= await pinTask(this.checked, this.limits);
     const [origin, stay] = [{ ...this.origin, pinned: this.pinned }, this.findings.moves?.length];
     this.findings.task_sha256 = origin.pinned?.sha256;
-    const hosts = proxyActivities<SlotActivities>({
-      ...inSlotQueue(slotQueue(workflowInfo().taskQueue), this.limits),
-      // It has had its place in the queue once.
-      ...(stay && { priority: { priorityKey: Math.max(PRIORITY_KEYS[spec.priority] - 1, 1) } }),
-    });
-    const slot = await this.timed('queue', () => hosts.acquireSlot({ trial: identity, spec, origin, stay }));
-    this.slot = slot;
+    const slot = await this.stay.acquire({ trial: identity, spec, origin, stay });
     if (slot.task_sha256 !== undefined) this.pinned ??= { sha256: slot.task_sha256, dir: spec.task };
     this.findings.host = slot.host;
     // A host of the first release runs its own copy.
@@ -119,7 +108,7 @@ export class TrialRun {
   async createSandbox(): Promise<void> {
     for (let round = 0; this.headway.resumption?.needsSandbox ?? true; round++) {
       const mayRequeue = !this.limits.has_backstop && round < MAX_REQUEUES;
-      const outcome = await this.phase('create', 'work', 'Create the sandbox', (host, lease) =>
+      const outcome = await this.stay.phase('create', 'work', 'Create the sandbox', (host, lease) =>
         mayRequeue ? host.createSandbox(lease, this.limits, round) : host.createSandbox(lease, this.limits),
       );
       if (outcome !== 'no_room') return;
@@ -132,8 +121,11 @@ export class TrialRun {
     const { findings, headway } = this;
     const { kept = Number(this.spec.fork_of !== undefined), needsSandbox = true } = headway.resumption ?? {};
     if (kept === 0) return;
-    const { taskStep, steps } = await this.phase('restore', 'work', 'Restore the checkpoint', (host, lease) =>
-      host.restoreCheckpoint(lease, this.limits, needsSandbox),
+    const { taskStep, steps } = await this.stay.phase(
+      'restore',
+      'work',
+      'Restore the checkpoint',
+      (host, lease) => host.restoreCheckpoint(lease, this.limits, needsSandbox),
     );
     if (headway.hasVerdict) return;
     this.taskStep = taskStep;
@@ -142,7 +134,7 @@ export class TrialRun {
 
   beginStep(taskStep: number): Promise<Unready | null> {
     this.taskStep = taskStep;
-    return this.phase('create', 'work', `Set up the task's step ${taskStep + 1}`, (host, lease) =>
+    return this.stay.phase('create', 'work', `Set up the task's step ${taskStep + 1}`, (host, lease) =>
       host.beginStep(lease, taskStep, this.limits),
     );
   }
@@ -151,7 +143,7 @@ export class TrialRun {
     const seconds = (this.limits.step_agent_ms?.[this.taskStep] ?? this.limits.agent_ms) / 1000;
     const summary = `Run the ${this.spec.agent.name} agent for up to ${seconds} s`;
     const earlierSteps = this.spec.checkpoints && this.findings.steps;
-    const end = await this.phase('agent', 'work', summary, (host, lease) =>
+    const end = await this.stay.phase('agent', 'work', summary, (host, lease) =>
       earlierSteps
         ? host.runAgent(lease, this.limits, this.taskStep, earlierSteps)
         : host.runAgent(lease, this.limits, this.taskStep),
@@ -175,7 +167,7 @@ export class TrialRun {
         ? { unavailable: `the sandbox broke: ${broken.detail}` }
         : await this.optional(
             () =>
-              this.phase('snapshot', 'work', 'Export the patches', (host, lease) =>
+              this.stay.phase('snapshot', 'work', 'Export the patches', (host, lease) =>
                 host.snapshot(lease, this.taskStep, this.limits),
               ),
             { unlessLost: this.spec.checkpoints !== undefined },
@@ -203,7 +195,7 @@ export class TrialRun {
   /** The `earlier` patches are the work of the task's steps before this one. */
   verifyFresh(name: string, summary: string, patch: PatchRef, earlier: PatchRef[] = []): Promise<Verdict> {
     const timing = name === 'verifier' ? 'verify' : 'credit';
-    return this.phase(timing, 'work', summary, (host, lease) =>
+    return this.stay.phase(timing, 'work', summary, (host, lease) =>
       host.verifyFresh(lease, { name, patch, limits: this.limits, ...(earlier.length > 0 && { earlier }) }),
     );
   }
@@ -257,8 +249,8 @@ export class TrialRun {
       { key: SEARCH.status, value: 'queued' },
     ]);
     this.headway.resume(resumption);
-    this.slot = this.loss = this.findings.error = undefined;
-    this.hostIsLost = false;
+    this.loss = this.findings.error = undefined;
+    this.stay = new Stay(this);
     this.limits = this.deadlines();
   }
 
@@ -302,7 +294,7 @@ export class TrialRun {
 
   private runVerifier(patches: Exported | Unavailable): Promise<Verdict> {
     if (this.spec.verify === 'task')
-      return this.phase('verify', 'work', 'Verify the work', (host, lease) =>
+      return this.stay.phase('verify', 'work', 'Verify the work', (host, lease) =>
         host.verify(lease, this.limits, this.taskStep),
       );
     if ('final' in patches)
@@ -316,11 +308,11 @@ export class TrialRun {
   private async cleanUp<T>(
     budget: 'destroy' | 'release',
     summary: string,
-    call: (host: HostActivities, lease: string) => Promise<T>,
+    call: HostCall<T>,
   ): Promise<T | undefined> {
-    if (!this.slot || this.hostIsLost) return undefined;
+    if (!this.stay.hasHost) return undefined;
     try {
-      return await this.phase('cleanup', budget, summary, call);
+      return await this.stay.phase('cleanup', budget, summary, call);
     } catch (error) {
       if (!(error instanceof TrialError)) throw error;
       // Without its host the trial has no trajectory. The host's reaper cleans up if it returns.
@@ -335,52 +327,19 @@ export class TrialRun {
     }
   }
 
-  private phase<T>(
-    timing: string,
-    budget: Budget,
-    summary: string,
-    call: (host: HostActivities, lease: string) => Promise<T>,
-  ): Promise<T> {
-    const { slot } = this;
-    if (!slot) throw new Error(`"${summary}" needs a slot`);
-    setCurrentDetails(`${summary}, on host ${slot.host}`);
-    return this.timed(timing, () =>
-      call(proxyActivities<HostActivities>(onHost(slot, this.limits, budget, summary)), slot.lease),
-    );
-  }
-
-  private async timed<T>(name: string, call: () => Promise<T>): Promise<T> {
-    const startedAt = Date.now();
-    const { timings } = this.findings;
-    try {
-      return await call();
-    } catch (error) {
-      const fault = faultOf(error, {
-        name,
-        host: this.slot?.host,
-        graceMs: this.limits.host_grace_ms,
-        waitedMs: Date.now() - startedAt,
-      });
-      this.hostIsLost ||= fault.loss?.cause === 'host_lost';
-      throw fault;
-    } finally {
-      timings[name] = Math.round(1000 * (timings[name] ?? 0) + Date.now() - startedAt) / 1000;
-    }
-  }
-
   private noteAttempts(step: string, attempt: number, cause: string): void {
     if (attempt > 1) this.findings.retries.push({ step, attempt, cause });
   }
 
   private deadlines(): Deadlines {
-    const { limits, credit } = this.spec;
+    const [{ limits, credit }, { slot }] = [this.spec, this.stay];
     // A verdict in doubt takes a canary, and up to two more runs.
     const verifications = 3 + (!credit ? 1 : 2 + (credit.blocks === 'all' ? credit.max_blocks : 1));
     return deadlines({
       request: limits,
       server: this.checked.timeouts,
       submitted_at: this.origin.deadline_from ?? Date.parse(this.identity.submitted_at),
-      admitted: this.slot && { at: Date.now(), task: this.slot.task, verifications },
+      admitted: slot && { at: Date.now(), task: slot.task, verifications },
     });
   }
 }

@@ -62,9 +62,10 @@ export function checkpointerFor(
 
 /** Whether the trial could go on elsewhere and lose no more than the turn under way. */
 function isReadyToMove(lease: Lease, phase: string, turn: number): boolean {
-  const { spec } = lease.data;
+  const { spec, pool } = lease.data;
   const last = lease.spool.latest?.carry.last;
-  if (!spec.checkpoints || lease.spool.waiting.length > 0) return false;
+  // No other host serves the queue of a `trialflow run`.
+  if (!spec.checkpoints || pool.batch || lease.spool.waiting.length > 0) return false;
   if (!last) return /^(create|restore)/.test(phase);
   if (!isFaithful(last, spec)) return false;
   if (!phase.startsWith('agent')) return last.end;

@@ -7,6 +7,7 @@ from typing import Protocol
 import numpy as np
 from policy import Exam, Floats, Ints, Policy
 from tasks import Task, generate
+
 from trialflow._baseline import group_advantages
 from trialflow._credit import CreditMode, EditCredit, credit_term
 

@@ -91,7 +91,7 @@ def check(runs: Sequence[Run], sandbox: str) -> bool:
             is_same &= same
             print(
                 f"{run.arm}; {run.family}, {run.turns} turns, world {run.world}: {real.solved[0]:.3f} to "
-                f"{real.solved[-1]:.3f} solved in {real.trials} trials and {real.verifications} verifications. "
+                f"{real.solved[-1]:.3f} solved in {real.trials} trials, {real.verifications} verifications. "
                 f"The replica {'agrees' if same else 'DIFFERS'} at each step.",
                 flush=True,
             )

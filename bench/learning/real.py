@@ -13,6 +13,7 @@ from engine import Engine, write_tokenizer
 from learn import ARMS, CAP, FORKS, GROUP, Played, Run
 from policy import Policy
 from tasks import ACTIONS, Task, reply, utility
+
 from trialflow import Client, GroupResult
 from trialflow._credit import edit_credit
 

@@ -7,6 +7,7 @@ import numpy as np
 from learn import ARMS, CAP, FORKS, GROUP, Played, Run
 from policy import Floats, Ints, Policy, draws
 from tasks import ACTIONS, BUG_KINDS, Task, leaves_scratch, mode_of, reply, utility
+
 from trialflow import CreditArrays, Tokens
 from trialflow._credit import EditCredit, edit_credit
 

@@ -26,9 +26,11 @@ export async function main(_args: string[], flags: unknown): Promise<number> {
   if (move) await writeFile(moveFile(dataDir), '');
   const leases = new Leases(dataDir);
   console.log(`Host ${hostId} takes no more trials. It holds ${leases.used}.`);
-  const staying = leases.all().filter(({ data }) => !data.spec.checkpoints).length;
+  const staying = leases.all().filter(({ data }) => !data.spec.checkpoints || data.pool.batch).length;
   if (move && staying > 0)
-    console.log(`Without checkpoints, ${plural(staying, 'trial')} cannot move, and will end here.`);
+    console.log(
+      `It will finish the ${plural(staying, 'trial')} without checkpoints, or of its own "trialflow run".`,
+    );
   if (!wait) return 0;
   // The first pause lets in a trial that was being admitted at this very moment.
   do await sleep(500);

@@ -18,6 +18,7 @@ export class HostMetrics {
   private readonly outcomes: Counter<'status' | 'cause'>;
   private readonly stepSeconds: Histogram<'step'>;
   private readonly retries: Counter<'step'>;
+  private readonly moves: Counter;
   private readonly reaped: Counter;
   private readonly tokens: Counter<'kind'>;
   private readonly modelSeconds: Histogram;
@@ -93,6 +94,12 @@ export class HostMetrics {
       labelNames: ['step'],
       registers,
     });
+    this.moves = new Counter({
+      name: 'trialflow_moves_total',
+      help: 'The moves of the trials whose results this process recorded.',
+      labelNames: ['cause'],
+      registers,
+    });
     this.reaped = new Counter({
       name: 'trialflow_reaped_sandboxes_total',
       help: 'Sandboxes that the reaper removed.',
@@ -100,7 +107,8 @@ export class HostMetrics {
     });
   }
 
-  countResult({ status, error, stop_reason, timings }: TrialResult): void {
+  countResult({ status, error, stop_reason, timings, moves = [] }: TrialResult): void {
+    for (const { cause } of moves) this.moves.inc({ cause });
     this.outcomes.inc({
       status,
       cause: status === 'aborted' ? 'aborted' : (error?.kind ?? stop_reason ?? 'unknown'),

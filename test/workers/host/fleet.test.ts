@@ -2,7 +2,7 @@ import { afterAll, beforeAll, expect, test } from '@jest/globals';
 import { listDir } from '../../../system/files';
 import { Deployment, NOTHING } from '../../support/deployment';
 import { openSandbox } from '../../support/external';
-import { startPolicy, SUBMIT } from '../../support/policy';
+import { stall, startPolicy, SUBMIT } from '../../support/policy';
 import { eventually, type Cli } from '../../support/processes';
 import { describeS3, startS3 } from '../../support/s3';
 
@@ -95,6 +95,23 @@ describeS3('three hosts with one slot each, a namespace of their own and an S3 s
       });
     policy.close();
     await deployment.cli(['drain', '--undo'], { host: hosts[0] }).exited;
+  });
+
+  test('a trial with checkpoints moves off a drained host, and is forked, through S3', async () => {
+    const script = ['echo hello >word', 'cp word hello.txt', SUBMIT];
+    const policy = await startPolicy(({ turn }) => (policy.calls.length === 2 ? stall() : script[turn]));
+    await deployment.submit('moved', { policy: policy.spec, checkpoints: {} });
+    await eventually('its second call', () => policy.calls.length === 2);
+    const { host: from_host } = await deployment.get('moved');
+    const host = hosts.find(({ hostId }) => hostId === from_host);
+    await deployment.cli(['drain', '--move'], { host }).exited;
+    expect(await deployment.result('moved')).toMatchObject({ reward: 1, moves: [{ from_host, turn: 1 }] });
+    await deployment.cli(['drain', '--undo'], { host }).exited;
+    expect((await deployment.run('fork', { fork_of: { trial: 'moved', turn: 2 } })).reward).toBe(1);
+    policy.close();
+    const removal = await deployment.cli(['rm', 'moved', 'fork', '--yes'], { flags: ['--trials-dir', STORE] })
+      .exited;
+    expect(removal.stdout).toContain('of checkpoints that no fork uses');
   });
 
   test('when a host is lost its trial is host_lost and the group refills elsewhere; on its return it cleans up', async () => {

@@ -7,7 +7,7 @@ import { podName } from '../../../../activities/sandbox/kubernetes/manifest';
 import { BASE_IMAGE } from '../../../support/base-image';
 import { openSandbox } from '../../../support/external';
 import { apply, evict, kubectl, REGISTRY } from '../../../support/kubernetes';
-import { stall, startPolicy, toolCall } from '../../../support/policy';
+import { stall, startPolicy, SUBMIT, toolCall } from '../../../support/policy';
 import { eventually } from '../../../support/processes';
 import { needsSandbox } from '../../../support/skip';
 import { prebuilt } from '../../../support/stage';
@@ -111,6 +111,21 @@ needsSandbox('kubernetes').describe('on a cluster', () => {
       error: { kind: 'sandbox', message: expect.stringContaining('Eviction') },
     });
     expect(policy.calls[1].dropped).toBe(true);
+  });
+
+  test.concurrent('with checkpoints, an evicted trial goes on in a new pod', async () => {
+    const script = ['echo hello >/opt/word', 'cp /opt/word hello.txt', SUBMIT];
+    const policy = await policyOf(({ turn }) => (policy.calls.length === 2 ? stall() : script[turn]));
+    const id = unique();
+    await deployment.submit(id, { policy: policy.spec, checkpoints: {} });
+    await eventually('its second checkpoint', async () =>
+      (await deployment.http('GET', `/v1/trials/${id}/checkpoints`)).body.exact.includes(1),
+    );
+    evict(podName(deployment.hostId, { trialId: id, role: 'main' }));
+    expect(await deployment.result(id)).toMatchObject({
+      reward: 1,
+      moves: [{ cause: 'sandbox_lost', turn: 1 }],
+    });
   });
 
   test.concurrent("a wait for room outlasts the task's limits, and says why", async () => {
