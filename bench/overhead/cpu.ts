@@ -8,7 +8,7 @@ const TICK_MS = 10;
 /** Milliseconds, by who used them. */
 export type CpuTimes = Record<string, number>;
 
-function processMs(pid: number | undefined): number {
+export function processMs(pid: number | undefined): number {
   const stat = readFileSync(`/proc/${pid}/stat`, 'utf8');
   const [user, system] = stat
     .slice(stat.lastIndexOf(')') + 2)

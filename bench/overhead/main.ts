@@ -2,6 +2,7 @@
 import { Command } from 'commander';
 import { machine, runProgram, table } from '../support/program';
 import { growth, start } from './alone';
+import { checkpoints, checkpointsAtOnce, restores } from './checkpoints';
 import { kubernetes } from './kubernetes';
 import { listing } from './listing';
 import { figure, type Measure, type Row } from './measure';
@@ -21,6 +22,9 @@ const MEASURES: Record<string, Measure> = {
   scale,
   memory,
   listing,
+  checkpoints,
+  'checkpoints-at-once': checkpointsAtOnce,
+  restores,
   kubernetes,
 };
 /** The other needs .ci/with-cluster. */

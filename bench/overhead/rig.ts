@@ -17,6 +17,8 @@ export interface RigOptions {
   slots: number;
   workerFlags?: string[];
   workerEnv?: Record<string, string>;
+  /** Gives it a Temporal server that more hosts can join. */
+  isShared?: boolean;
   signal: AbortSignal;
 }
 
@@ -36,12 +38,16 @@ export class Rig {
   private constructor(readonly signal: AbortSignal) {}
 
   /** Gives `use` a deployment of its own, so that no measure inherits another's state. */
-  static async with<T>({ signal, ...options }: RigOptions, use: (rig: Rig) => Promise<T>): Promise<T> {
+  static async with<T>(
+    { signal, isShared, ...options }: RigOptions,
+    use: (rig: Rig) => Promise<T>,
+  ): Promise<T> {
     const rig = new Rig(signal);
     await rig.policy.start();
     rig.deployment = new Deployment({ ...options, policyUrl: rig.policy.url });
     rig.api = new Api(rig.deployment, signal);
     try {
+      if (isShared) await rig.deployment.startExternalServer();
       await rig.deployment.start();
       return await use(rig);
     } finally {
@@ -63,11 +69,11 @@ export class Rig {
     return name;
   }
 
-  /** Builds an image, and writes a task of the same name. */
-  async addTask(files: number): Promise<string> {
+  /** Builds an image, and writes a task of the same name. `more` continues its Dockerfile. */
+  async addTask(files: number, more = ''): Promise<string> {
     const name = `trialflow-bench-${randomUUID()}`;
     const dir = writeFiles(join(this.deployment.tasksDir, this.writeTask(name, name)), {
-      'environment/Dockerfile': dockerfile(files),
+      'environment/Dockerfile': dockerfile(files) + more,
     });
     await exec('docker', ['build', '--quiet', '--tag', name, join(dir, 'environment')], {
       signal: this.signal,
