@@ -33,10 +33,10 @@ def _train_all(runs: Sequence[Run], jobs: int, done: dict[Run, Outcome]) -> None
         done.update(zip(wanted, pool.map(_on_replica, wanted, chunksize=4), strict=True))
 
 
-def _tuned(arm: str, jobs: int, done: dict[Run, Outcome]) -> Run:
+def _tuned(arm: str, rates: Sequence[float], jobs: int, done: dict[Run, Outcome]) -> Run:
     """Every arm gets as many settings. One without a lambda spends them on finer rates."""
-    finer = np.geomspace(RATES[0], RATES[-1], len(RATES) * len(WEIGHTS)).round(3).tolist()
-    grid = itertools.product(RATES, WEIGHTS) if ARMS[arm].has_lambda else zip(finer, itertools.repeat(0.0))
+    finer = np.geomspace(rates[0], rates[-1], len(rates) * len(WEIGHTS)).round(3).tolist()
+    grid = itertools.product(rates, WEIGHTS) if ARMS[arm].has_lambda else zip(finer, itertools.repeat(0.0))
     tries = [
         [Run(arm, FAMILIES[0], TUNED_AT, world, rate, weight, MOST_TRIALS) for world in TUNING_WORLDS]
         for rate, weight in grid
@@ -45,9 +45,9 @@ def _tuned(arm: str, jobs: int, done: dict[Run, Outcome]) -> Run:
     return min(tries, key=lambda runs: sum(math.log(done[run].trials) for run in runs))[0]
 
 
-def experiment(seeds: int, jobs: int, out: Path | None) -> None:
+def experiment(seeds: int, rates: Sequence[float], jobs: int, out: Path | None) -> None:
     done: dict[Run, Outcome] = {}
-    best = {arm: _tuned(arm, jobs, done) for arm in ARMS}
+    best = {arm: _tuned(arm, rates, jobs, done) for arm in ARMS}
 
     def tested(run: Run) -> list[Outcome]:
         runs = [replace(run, world=FIRST_TEST_WORLD + seed) for seed in range(seeds)]
@@ -103,6 +103,7 @@ def main() -> int:
     commands = parser.add_subparsers(dest="command", required=True)
     whole = commands.add_parser("experiment", help="tune and test every arm, on the replica")
     whole.add_argument("--seeds", type=int, default=30)
+    whole.add_argument("--rates", type=float, nargs="+", default=RATES, help="learning rates to tune over")
     whole.add_argument("--jobs", type=int, default=2)
     whole.add_argument("--json", type=Path, help="a file for the outcome of every run")
     real = commands.add_parser("check", help="train through real trials, and compare with the replica")
@@ -116,7 +117,7 @@ def main() -> int:
     real.add_argument("--sandbox", default="local")
     args = parser.parse_args()
     if args.command == "experiment":
-        experiment(args.seeds, args.jobs, args.json)
+        experiment(args.seeds, args.rates, args.jobs, args.json)
         return 0
     runs = [
         Run(arm, family, args.turns, world, args.rate, args.weight, args.trials)

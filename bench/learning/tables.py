@@ -31,13 +31,19 @@ def _interval(values: Floats, digits: int) -> str:
     return f"{middle} ({low} to {high})"
 
 
+def _ratio(medians: Floats, baseline: Floats) -> str:
+    with np.errstate(invalid="ignore"):
+        ratios = medians / baseline
+    # A baseline that often never gets there leaves no interval.
+    return f"{ratios[0]:.2f}" if np.isinf(baseline).mean() > 0.025 else _interval(ratios, 2)
+
+
 def table(rows: Mapping[str, Sequence[Outcome]], baseline: Sequence[Outcome]) -> str:
     lines = ["| | Reached | Trials | Against GRPO | Cost | Against GRPO |", "|---" * 6 + "|"]
     for name, outcomes in rows.items():
         cells = [name, f"{sum(each.reached for each in outcomes)} of {len(outcomes)}"]
         for cost in COSTS.values():
             medians = _medians(outcomes, cost)
-            with np.errstate(invalid="ignore"):
-                cells += [_interval(medians, 0), _interval(medians / _medians(baseline, cost), 2)]
+            cells += [_interval(medians, 0), _ratio(medians, _medians(baseline, cost))]
         lines.append(f"| {' | '.join(cells)} |")
     return "\n".join(lines)
