@@ -1,3 +1,4 @@
+import { setTimeout as sleep } from 'node:timers/promises';
 import type { Checkpoint, Layer, Position, Prompting } from '../../core/checkpoints';
 import { HOUSEKEEPING_MS } from '../../core/deadlines';
 import { digestOf } from '../../core/digest';
@@ -14,6 +15,8 @@ import { SandboxFiles, TooLargeError, type Scope } from './files';
 
 /** How often a turn that is not due looks whether its host is being drained. */
 const LOOK_MS = 250;
+/** The longest that a turn waits to be moved, in case the store is down. */
+const HOLD_MS = 10_000;
 /** After this many in a row, the trial waits for no more captures. */
 const MAX_TIMEOUTS = 2;
 
@@ -113,6 +116,7 @@ export class Checkpointer {
     look();
     const endedAt = await sampled.then(Date.now, Date.now);
     await taking;
+    await this.holdForMove(moment);
     return { value: await sampled, waitedMs: Date.now() - endedAt };
   }
 
@@ -140,6 +144,14 @@ export class Checkpointer {
   /** Frees the room that checkpoints take in the sandbox, for good. */
   async giveUp(sandbox: Sandbox): Promise<void> {
     await new SandboxFiles(new Scripts(sandbox, this.parts.context)).giveUp().catch(() => undefined);
+  }
+
+  /** A trial moves only while its turn's checkpoint is stored. With quick sampling, its command would always come first. */
+  private async holdForMove({ turn, signal, spareMs }: Moment): Promise<void> {
+    const { last } = this.carry ?? {};
+    if (last?.turn !== turn || last.state !== 'exact') return;
+    const endsAt = Date.now() + Math.min(HOLD_MS, spareMs());
+    while (this.parts.isLeaving() && !signal.aborted && Date.now() < endsAt) await sleep(LOOK_MS);
   }
 
   private async atTurn(moment: Moment): Promise<void> {

@@ -150,7 +150,7 @@ async function drainSeconds(rig: Rig, task: string, count: number): Promise<[num
     if (!(await within(120_000, signal, () => urls.every((url) => holds(policy.callsTo(url))))))
       throw new Error('A trial has stopped calling the policy');
   };
-  await until(({ length }) => length > 10);
+  await until(({ length }) => length > 5);
   await deployment.startWorker(deployment.addHost());
   const startedAt = performance.now();
   await deployment.drain(['--move']);

@@ -178,4 +178,27 @@ needsSandbox('docker').describe('a trial with checkpoints', () => {
     },
     240_000,
   );
+
+  test.concurrent(
+    'leaves a drained host at its next turn, although sampling is quicker than a capture',
+    async () => {
+      const stage = await start();
+      let isDrained = false;
+      await stage.begin('quick', {
+        script: ({ turn }) => (turn === 0 ? FIX : isDrained ? SUBMIT : 'true'),
+        request: { checkpoints, agent: { max_turns: 10_000 } },
+      });
+      await stored(stage, 'quick', 1);
+      await stage.startWorker({ host: stage.addHost() });
+      const drain = stage.cli(['drain', '--move']);
+      await eventually('the drain to begin', () => drain.output.stdout.includes('takes no more'));
+      const calls = stage.calls('quick').length;
+      await drain.exited;
+      isDrained = true;
+      const { reward, moves } = await stage.result('quick');
+      expect([reward, moves]).toMatchObject([1, [{ cause: 'drained' }]]);
+      expect(moves[0].turn).toBeLessThanOrEqual(calls + 1);
+    },
+    240_000,
+  );
 });
