@@ -29,7 +29,7 @@ import { checkRequest, type CheckedRequest, type Checker } from './phases/check'
 import type { CheckpointServices } from './phases/checkpoints';
 import { heartbeating } from './phases/heartbeat';
 import type { Provisioner } from './phases/provision';
-import { destroyOrGiveUp, releaseSlot, type Releaser } from './phases/release';
+import { archiveLine, destroyOrGiveUp, releaseSlot, type Releaser } from './phases/release';
 import { restore, type Restored } from './phases/restore';
 import { runAgent } from './phases/run-agent';
 import type { Phase } from './phases/runner';
@@ -59,6 +59,7 @@ export interface SharedActivities {
     terms: Pick<TrialSpec, 'checkpoints' | 'verify'>,
   ): Promise<Resumption | { refused: string }>;
   listCheckpoints(id: string): Promise<Checkpoints | undefined>;
+  archiveLine(id: string, spec: TrialSpec): Promise<Summary | undefined>;
   recordResult(result: TrialResult): Promise<void>;
   checkGroupRequest(id: string, request: unknown, origin: Origin): Promise<CheckedRequest<GroupSpec>>;
   recordGroup(result: GroupResult): Promise<void>;
@@ -119,6 +120,8 @@ export function sharedActivities(host: Host): SharedActivities {
         const line = await readLine(host.store, id).catch(nullIfDamaged);
         return line ? overviewOf(line) : undefined;
       }),
+    archiveLine: (id, spec) =>
+      heartbeating(async () => (await archiveLine(host.store, id, spec).catch(nullIfDamaged)) ?? undefined),
     recordResult: (result) =>
       heartbeating(async () => {
         if (await writeResult(host.store, result)) host.recorded(result);

@@ -38,8 +38,12 @@ export const checkpointSchema = z.object({
   version: z.literal(1),
   /** Those since the checkpoint before. */
   entries: z.array(entrySchema),
-  /** A list of paths to remove, then an archive to unpack. */
-  layer: z.object({ removed: storedFile.optional(), archive: storedFile.optional() }),
+  /** A list of paths to remove, then an archive to unpack. The first also has the `names` in the folders that the set-up changed. */
+  layer: z.object({
+    removed: storedFile.optional(),
+    archive: storedFile.optional(),
+    names: storedFile.optional(),
+  }),
   /** What the task's earlier steps came to. */
   steps: z.array(stepFindings),
   prompting: promptingSchema.optional(),
@@ -100,12 +104,15 @@ export function overviewOf({ points, inherited }: Pick<Line, 'points' | 'inherit
     ...new Set(chosen.flatMap(({ turn, end }) => (end ? [] : turn))),
   ];
   const last = points.at(-1);
+  const stepBegins = 1 + points.slice(0, -1).findLastIndex(({ end }) => end);
+  const resumable = turnsOf(points.slice(stepBegins).filter(({ state }) => state === 'exact'));
   const problems = points.flatMap(({ turn, end, why }, at) =>
     why === undefined || why === points[at - 1]?.why ? [] : { turn: end ? null : turn, why },
   );
   return {
     turns: turnsOf(points.filter(hasFiles)),
     exact: turnsOf(points.filter(({ state }) => state === 'exact')),
+    resume_turn: resumable.at(-1) ?? null,
     end: last?.end && (last.state === 'exact' || last.state === 'inexact') ? last.state : null,
     bytes: points.slice(inherited).reduce((sum, { bytes }) => sum + bytes, 0),
     problems: problems.slice(0, MAX_LISTED_PROBLEMS),
@@ -123,7 +130,8 @@ export function listTurns(turns: number[]): string {
 
 /** The points of trial `id` up to that of `turn`. Throws an InputError that names the turns which have one. */
 export function pointsUpTo(id: string, points: Point[], turn: number): Point[] {
-  const at = points.findIndex((each) => each.turn === turn && !each.end);
+  // A step whose time ran out before a reply leaves that turn to the next.
+  const at = points.findLastIndex((each) => each.turn === turn && !each.end);
   const found = points[at];
   if (found && hasFiles(found)) return points.slice(0, at + 1);
   const { turns } = overviewOf({ points, inherited: 0 });

@@ -94,10 +94,12 @@ export function inheritedPoints(spec: TrialSpec, fork: ForkOf, parent: TrialSpec
   );
   if (changed !== undefined)
     throw new InputError(`A fork cannot change ${changed}. Leave it out, or give what "${fork.trial}" had.`);
-  const { max_turns = Infinity } = spec.agent;
-  if (max_turns <= fork.turn)
+  const { max_turns = Infinity, max_user_turns = Infinity } = spec.agent;
+  const spent =
+    max_turns <= fork.turn ? 'max_turns' : max_user_turns < fork.turn ? 'max_user_turns' : undefined;
+  if (spent)
     throw new InputError(
-      `agent.max_turns counts the ${fork.turn} inherited turns, so ${max_turns} leaves the fork none. Raise it.`,
+      `agent.${spent} counts the ${fork.turn} inherited turns, and leaves the fork none. Raise it.`,
     );
   return points;
 }

@@ -29,7 +29,8 @@ export const isFaithful = ({ state, end }: Position, { verify }: Terms): boolean
 
 function resumption(line: Line, departure: Departure, terms: Terms): Resumption | { refused: string } {
   const { points, inherited } = line;
-  const { endedStep, needsSandbox, turns = 0 } = departure;
+  const { endedStep, needsSandbox } = departure;
+  const turns = Math.max(departure.turns ?? 0, points.at(-1)?.turn ?? 0);
   if (endedStep !== undefined && !points.some(({ end, step }) => end && step >= endedStep))
     return { refused: 'the agent had ended, and its last checkpoint had not reached the store' };
   // The loss itself may be what made the first capture fail.
@@ -55,7 +56,7 @@ function resumption(line: Line, departure: Departure, terms: Terms): Resumption 
   return {
     kept: at + 1,
     turn: isOver ? null : point.turn,
-    dropped_turns: Math.max(turns, last?.turn ?? 0, point.turn) - point.turn,
+    dropped_turns: turns - point.turn,
     needsSandbox: needsSandbox && point.state !== 'spent',
   };
 }

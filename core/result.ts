@@ -67,6 +67,10 @@ const program = z.object({
 export const checkpointsSchema = z.object({
   turns: z.array(z.int()).describe('Those that have one, inherited ones included. It comes before the turn.'),
   exact: z.array(z.int()).describe('Those of them at which no process of the agent was alive.'),
+  resume_turn: z
+    .int()
+    .nullable()
+    .describe("The last exact turn of the task's latest step: where to continue it."),
   end: z
     .enum(['exact', 'inexact'])
     .nullable()

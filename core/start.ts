@@ -3,7 +3,12 @@ import { HEARTBEAT_TIMEOUT_MS } from './deadlines';
 import { labelTerms, SEARCH } from './names';
 import type { Origin, TrialSpec } from './request';
 
-export const PRIORITY_KEYS = { high: 1, normal: 3, low: 5 };
+const PRIORITY_KEYS = { high: 1, normal: 3, low: 5 };
+
+/** Before the trials of this priority, and after those of the next higher. Nothing goes before "high". */
+export const aheadOf = (priority: TrialSpec['priority']): { priorityKey: number } => ({
+  priorityKey: Math.max(PRIORITY_KEYS[priority] - 1, 1),
+});
 
 export type StartOptions<Args> = CommonWorkflowOptions & { workflowId: string; args: Args };
 

@@ -1,10 +1,10 @@
 /**
  * A trial's line of checkpoints is in its own folder. Their content is in another, which outlives the trial for as long as a fork uses it:
  *
- *   STAY.N.json               a checkpoint
- *   NAME.tar, NAME.removed    its layer
- *   routing/NAME              rows of routed experts, as its entries name them
- *   users/ID                  a trial or group whose line refers to this folder
+ *   STAY.N.json                 a checkpoint
+ *   NAME.tar, .removed, .names  its layer
+ *   routing/NAME                rows of routed experts, as its entries name them
+ *   users/ID                    a trial or group whose line refers to this folder
  */
 import { checkpointSchema, lineSchema, type Checkpoint, type Line, type Point } from '../core/checkpoints';
 import { sha256 } from '../core/digest';

@@ -19,7 +19,7 @@ import { SEARCH } from '../core/names';
 import { forkedFrom } from '../core/outcome';
 import type { Origin, PinnedTask, TrialSpec } from '../core/request';
 import { withOwnSeed } from '../core/sample';
-import { queuedAttributes, startOptions } from '../core/start';
+import { aheadOf, queuedAttributes, startOptions } from '../core/start';
 import { bookkeeping, quickBookkeeping } from './bookkeeping';
 import { pinTask } from './pin';
 import { trial } from './trial';
@@ -112,7 +112,7 @@ class Members {
         this.isWorthRefilling(member)
       ) {
         refills--;
-        this.start();
+        this.start({ isRefill: true });
       }
     }
   }
@@ -137,7 +137,7 @@ class Members {
     });
   }
 
-  private start(): void {
+  private start({ isRefill = false } = {}): void {
     const { workflowId, startTime } = workflowInfo();
     const index = this.started.length;
     const id = memberId(workflowId, index);
@@ -152,6 +152,8 @@ class Members {
     // A terminated group must cancel its members rather than terminate them, so that they clean up.
     const options = {
       ...startOptions(id, sampleOf(this.checked.spec, index), origin, null),
+      // Its group has waited its turn once, and the other members' samples wait for this one.
+      ...(isRefill && { priority: aheadOf(this.checked.spec.priority) }),
       parentClosePolicy: ParentClosePolicy.REQUEST_CANCEL,
     };
     const ended = this.scope

@@ -3,7 +3,7 @@ import type { HostActivities, SlotActivities } from '../activities';
 import type { Admission, Slot } from '../activities/phases/admit';
 import type { Budget, Deadlines } from '../core/deadlines';
 import { slotQueue } from '../core/names';
-import { PRIORITY_KEYS } from '../core/start';
+import { aheadOf } from '../core/start';
 import { faultOf } from './failure';
 import { inSlotQueue, onHost } from './options';
 
@@ -12,6 +12,8 @@ export type HostCall<T> = (host: HostActivities, lease: string) => Promise<T>;
 /** A trial's time in one slot. It runs phases there, times them, and turns their failures into the trial's errors. */
 export class Stay {
   slot?: Slot;
+  /** Its sandboxes are known to be gone. */
+  isClean = false;
   private hostIsLost = false;
 
   constructor(private readonly trial: { limits: Deadlines; findings: { timings: Record<string, number> } }) {}
@@ -26,7 +28,7 @@ export class Stay {
     const hosts = proxyActivities<SlotActivities>({
       ...inSlotQueue(slotQueue(workflowInfo().taskQueue), this.trial.limits),
       // A trial that has moved has waited its turn once.
-      ...(stay && { priority: { priorityKey: Math.max(PRIORITY_KEYS[spec.priority] - 1, 1) } }),
+      ...(stay && { priority: aheadOf(spec.priority) }),
     });
     return (this.slot = await this.timed('queue', () => hosts.acquireSlot(admission)));
   }

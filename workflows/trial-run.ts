@@ -224,6 +224,7 @@ export class TrialRun {
       host.destroySandboxes(lease),
     );
     if (!done) return;
+    this.stay.isClean = true;
     this.noteAttempts('destroy', done.attempt, 'the worker was interrupted, or the engine did not answer');
     this.loss &&= { ...this.loss, turns: done.turns };
   }
@@ -240,9 +241,11 @@ export class TrialRun {
 
   /** Gives up the slot, and with it the error. The reaper of a host that is away finds the later stay in the memo. */
   async vacate(resumption: Resumption): Promise<void> {
-    await this.cleanUp('release', 'Release the slot, to go on in another', (host, lease) =>
-      host.vacateSlot(lease),
-    );
+    // While the old sandbox may be there, its lease keeps the trial from that host.
+    if (this.stay.isClean)
+      await this.cleanUp('release', 'Release the slot, to go on in another', (host, lease) =>
+        host.vacateSlot(lease),
+      );
     upsertMemo({ stay: this.findings.moves?.length });
     upsertSearchAttributes([
       { key: SEARCH.host, value: null },
@@ -274,6 +277,12 @@ export class TrialRun {
     if (this.spec.checkpoints ?? this.spec.fork_of)
       this.findings.checkpoints = await quickBookkeeping('List the checkpoints', (worker) =>
         worker.listCheckpoints(this.id),
+      );
+    const { spec, findings } = this;
+    // It has ended between two hosts, or before its journal was restored.
+    if (findings.moves && !findings.summary?.turns)
+      findings.summary = await bookkeeping('Store the trajectory that the checkpoints hold', (worker) =>
+        worker.archiveLine(this.id, spec),
       );
     const result = resultOf(this.identity, this.findings, Date.now());
     const outcome =

@@ -1,5 +1,4 @@
-/** Reads what files.sh says of a sandbox's files and processes. Paths begin with "./", and have a character for each byte. */
-import { clip } from '../../core/errors';
+/** Reads what files.sh says of a sandbox's files. Paths begin with "./", and have a character for each byte. */
 import { fieldsOf } from '../workspace/paths';
 
 const RECORD = /^(\t?)(\w) (\d+) (i\d+) (\d+) \d+ (\d+):\d+ \S+ \S+ (\.\/.+)$/s;
@@ -50,8 +49,8 @@ export function pathsToPack(written: FileRecord[]): string[] {
 /** The inodes with names beyond these, as when a folder with one of them was renamed. An archive links only what it holds. */
 export function partlyNamed(written: FileRecord[]): string[] {
   const missing = new Map<string, number>();
-  for (const { inode, links } of written)
-    if (links > 1) missing.set(inode, (missing.get(inode) ?? links) - 1);
+  for (const { type, inode, links } of written)
+    if (type !== 'd' && links > 1) missing.set(inode, (missing.get(inode) ?? links) - 1);
   return [...missing].flatMap(([inode, count]) => (count > 0 ? inode : []));
 }
 
@@ -61,20 +60,11 @@ export function estimatedBytes(written: FileRecord[]): number {
   return [...kibOf.values()].reduce((sum, kib) => sum + 1024 * kib, HEADER_BYTES * written.length);
 }
 
-const valuesOf = (output: string, pattern: RegExp): string[][] =>
-  [...output.matchAll(pattern)].map((match) => match.slice(1));
-
-/** What would not come back with the files, by an id that stays while it does. */
-export const signsIn = (output: string): Map<string, string> =>
-  new Map(valuesOf(output, /^alive (\S+) (.*)$/gm).map(([id = '', what = '']) => [id, clip(what, 200)]));
-
-/** Why these files cannot be put back in a sandbox whose own services have started, such as a database's. */
-export function clashIn(output: string, written: FileRecord[]): string | undefined {
-  const open = new Set(valuesOf(output, /^open (.*)$/gm).flat());
-  const users = new Set(valuesOf(output, /^Uid:\s+([1-9]\d*)/gm).flat());
-  const held = written.find(
-    ({ type, path, uid }) =>
-      type === 'f' && (open.has(path) || (path.startsWith('./var/lib/') && users.has(uid))),
-  );
-  return held && `a service of the image was using ${clip(held.path.slice(1), 200)}, which has changed`;
+/** Those of a new sandbox's `fresh` paths that the first one's set-up did not make, given the `names` in its folders. */
+export function strangers(fresh: FileRecord[], names: Buffer, spared: string[]): string[] {
+  const known = new Set(fieldsOf(names).map((name) => name.toString('latin1')));
+  return fresh
+    .map(({ path }) => path)
+    .filter((path) => known.has(`${parentOf(path)}/`) && !known.has(path))
+    .filter((path) => !spared.some((each) => `${each}/`.startsWith(`${path}/`)));
 }

@@ -10,8 +10,8 @@ import { SandboxLostError, type Sandbox } from '../sandbox/sandbox';
 import type { Attempt } from '../state/attempt';
 import type { Carry, Spool } from '../state/spool';
 import { Scripts, SnapshotTimeout } from '../workspace/scripts';
-import { captureLayer } from './capture';
-import { SandboxFiles, TooLargeError, type Scope } from './files';
+import { captureLayer, captureStart } from './capture';
+import { SandboxFiles, TooLargeError } from './files';
 
 /** How often a turn that is not due looks whether its host is being drained. */
 const LOOK_MS = 250;
@@ -24,7 +24,8 @@ export interface CheckpointerParts {
   context: Attempt;
   spec: TrialSpec;
   spool: Spool;
-  scope: Scope;
+  /** Folders of trialflow's own in the sandbox that are kept too. */
+  stateFolders: string[];
   /** What the task's earlier steps came to. */
   steps: StepFindings[];
   /** Hears that the spool has something new. */
@@ -81,7 +82,7 @@ export class Checkpointer {
         'task',
         "This host offers other tools than the checkpoint's. Give both hosts the same --tools.",
       );
-    if (hasReplies && before.tokenizer !== prompting.tokenizer)
+    if (hasReplies && (before.tokenizer ?? prompting.tokenizer) !== prompting.tokenizer)
       throw new TrialError(
         'task',
         "The policy's tokenizer or chat template is not the checkpoint's, so it cannot go on from those tokens. Set policy.tokenizer and policy.template_options as they were.",
@@ -164,31 +165,25 @@ export class Checkpointer {
     if (carry?.given_up !== undefined) return failed(carry.given_up);
     const endsAt = Date.now() + Math.min(spareMs(), HOUSEKEEPING_MS.bulk);
     const files = new SandboxFiles(new Scripts(sandbox, { ...parts.context, signal }, { endsAt }));
-    const survey = await files.survey(carry?.listing, parts.scope);
-    const maxBytes = this.settings.max_mb * 2 ** 20 - (carry?.bytes ?? 0);
-    // Folders alone are made again when a sandbox starts.
-    const isBare = !carry && survey.records.every(({ type }) => type === 'd');
-    const { layer, bytes } = await captureLayer(
-      files,
-      isBare ? { ...survey, records: [] } : survey,
-      parts.spool,
-      {
-        maxBytes,
-        endsAt,
+    const survey = await files.survey(carry?.listing ?? 'start', parts.stateFolders);
+    const limits = { maxBytes: this.settings.max_mb * 2 ** 20 - (carry?.bytes ?? 0), endsAt };
+    const capture = carry ? captureLayer : captureStart;
+    const { layer, bytes } = await capture(files, survey, parts.spool, limits).catch(
+      async (error: unknown) => {
+        // A stream that ends early does not say why. This throws if the sandbox has gone.
+        if (!signal.aborted) await sandbox.readFile(`${sandbox.paths.state}/ready`, 1);
+        throw error;
       },
-    ).catch(async (error: unknown) => {
-      // A stream that ends early does not say why. This throws if the sandbox has gone.
-      if (!signal.aborted) await sandbox.readFile(`${sandbox.paths.state}/ready`, 1);
-      throw error;
-    });
+    );
 
-    const known = carry?.known ?? [...survey.signs.keys()];
-    const alive = [...survey.signs].find(([id]) => !known.includes(id))?.[1];
+    const { signs } = survey.processes;
+    const known = carry?.known ?? [...signs.keys()];
+    const alive = [...signs].find(([id]) => !known.includes(id))?.[1];
     const changedServer = parts.context.markers.hasChangedServer
       ? "a call had changed one of the task's MCP servers"
       : undefined;
-    // A file that the agent's own process holds can be put back, once that has ended.
-    const taint = carry?.taint ?? changedServer ?? (carry && alive === undefined ? survey.clash : undefined);
+    const written = carry ? survey.records.filter(({ isNew }) => isNew) : [];
+    const taint = carry?.taint ?? changedServer ?? survey.processes.services(known).clashWith(written);
     const why = alive ?? taint;
     const carried = { listing: survey.listing, known, taint, timeouts: 0 };
     return { state: why === undefined ? 'exact' : 'inexact', why, bytes, layer, carried };

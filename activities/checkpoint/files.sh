@@ -32,8 +32,8 @@ survey() {
   done </proc/self/mountinfo
 }
 
-# Prints "alive ID WHAT" for what would not come back with the files: each process that a command has left (see
-# process-tree.sh for the marks), and each daemon that has shed its marks, as su and sudo make them do.
+# Prints "process PID UID ID NAME" for each that is not trialflow's. The id is the mark of the command that left it (see
+# process-tree.sh), or its own for a daemon that has shed its marks, as su and sudo make them do. Any other has "-".
 print_processes() {
   local own files file dir line name proc soft hard first_session
   own=$(ulimit -H -x)
@@ -57,23 +57,20 @@ print_processes() {
       soft=
       while IFS= read -r -d '' line; do [[ $line != TRIALFLOW_COMMAND=* ]] || soft=${line#*=}; done <"$dir/environ"
     fi
-    if [[ $soft ]]; then
-      [[ $soft == "$TRIALFLOW_COMMAND" ]] || printf 'alive %q its process %q was running\n' "$soft" "$name"
-    elif [[ ${proc[1]} == 1 && ${proc[3]} != "$first_session" && $hard != "$own" ]]; then
-      printf 'alive %s its process %q was running\n' "${dir##*/}@${proc[19]}" "$name"
-    fi
+    if [[ $soft ]]; then [[ $soft != "$TRIALFLOW_COMMAND" ]]; else [[ $hard != "$own" || $own == unlimited ]]; fi || continue
+    [[ $soft || ${proc[1]} != 1 || ${proc[3]} == "$first_session" ]] || soft=${dir##*/}@${proc[19]}
+    read -r -d '' line <"$dir/status"
+    [[ $line =~ $'\nUid:\t'([0-9]+) ]] && printf 'process %s %s %q %q\n' "${dir##*/}" "${BASH_REMATCH[1]}" "${soft:--}" "$name"
   done
   [[ $root == / ]] || return 0
-  line=$(cat "${NETWORK_FILES[@]}" | cksum)
-  echo "alive ${line%% *} /etc/hosts, /etc/hostname or /etc/resolv.conf had changed"
-  # Signs of a service whose files cannot be put back under it: who runs a process, and what is open to read and write.
-  grep -h '^Uid:' /proc/[0-9]*/status
-  find /proc/[0-9]*/fd -type l -perm -u=rw -lname '/*' -printf 'open .%l\n'
+  echo "network $(cat "${NETWORK_FILES[@]}" | cksum)"
+  # A descriptor's link has the mode 300 if it writes, and 700 if it reads too.
+  find /proc/[0-9]*/fd -type l -perm -u=w -lname '/*' -printf 'open %h %m .%l\n'
 } 2>/dev/null
 
-# Sets `fresh` to find's tests for what was written since the sandbox started, less the state of the image's own services.
+# Sets `fresh` to find's tests for what was written since the sandbox started.
 since_start() {
-  local line proc uptime now path
+  local line proc uptime now
   fresh=(-cnewer "$lists/../ready")
   if [[ $root == / ]]; then
     read -r -d '' line </proc/1/stat
@@ -83,15 +80,17 @@ since_start() {
     now=$(($(date +%s%2N) - 10#${uptime/./} + proc[19] - 2))
     fresh=(-newerct "@${now:0:-2}.${now: -2}")
   fi
-  for path in ./{.trialflow,state,run,dev,var/{lib,log,run,lock}}/'*' "$@"; do fresh+=(! -path "$path"); done
+  fresh+=(! -path './.trialflow/*' ! -path './state/*')
 }
 
-# Makes the list $1, with the folders after $4 as well. $lists/changes gets what differs from the list $2, whose checksum must be $3:
-# old records, and new ones after a tab. Without $2 it gets what is `since_start`, less the pattern $4.
+# Makes the list $1, with the folders after $4 as well. Its .changes gets what differs from the list $2, whose checksum must be $3:
+# old records, and new ones after a tab. With $4 instead, it gets what is `since_start`.
 list() {
-  local new=$lists/$1 old=${2:+$lists/$2} roots pruned tests=() fresh=() path stale=()
+  local new=$lists/$1 old=${2:+$lists/$2} roots pruned tests=() fresh=() path stale=() processes
   [[ $(find --version) == *GNU* && $(tar --version) == *GNU* ]] 2>/dev/null && comm -z /dev/null /dev/null 2>/dev/null ||
     fail "the image lacks GNU's find, tar or coreutils (8.25 or later)"
+  # Without these the layer after this one could not be unpacked.
+  hash cat mkfifo rm xargs || exit 1
   [[ ! -f $lists ]] || fail 'checkpoints were given up, to keep the sandbox within its storage'
   [[ -d $lists ]] || mkdir -m 700 -- "$lists" || exit 1
   for path in "$lists"/*; do [[ $path == "$old" ]] || stale+=("$path"); done
@@ -100,33 +99,40 @@ list() {
   : >"$lists/began"
 
   # Before the files, so that a process which ends between the two has been seen.
-  print_processes
+  processes=$(print_processes)
   survey
   for path in "${@:5}"; do [[ ! -d $path ]] || roots+=("$path"); done
   for path in "${pruned[@]}"; do tests+=(-path "$path" -o); done
-  if [[ -z $old ]]; then
-    since_start ${4:+"$4"}
-    fresh+=(-fprintf "$lists/changes" '\t%y %n i%i %k %m %U:%G - - %p\0')
+  if [[ $4 ]]; then
+    since_start
+    fresh+=(-fprintf "$new.changes" '\t%y %n i%i %k %m %U:%G - - %p\0')
   fi
   # A folder's size and links say nothing of its own. The inode tells twins apart when their folders swap names.
   find "${roots[@]}" -mindepth 1 -xdev -ignore_readdir_race \( "${tests[@]}" -type s \) -prune -o \
     \( -type d -printf 'd 1 i0 0 %m %U:%G %T@ %C@ %p\0' -o -printf '%y %n i%i %k %m %U:%G %T@ %s,%C@ %p\0' \) "${fresh[@]}" \
-    2>"$lists/errors" | sort -zu --parallel=1 -S 16M -T "$lists" >"$new"
+    2>"$new.errors" | sort -zu --parallel=1 -S 16M -T "$lists" >"$new"
   case ${PIPESTATUS[*]} in
     '0 0') ;;
-    '1 0') [[ -s $lists/errors ]] && ! grep -v -m 1 'No such file' "$lists/errors" >&2 || exit 1 ;;
+    '1 0') [[ -s $new.errors ]] && ! grep -v -m 1 'No such file' "$new.errors" >&2 || exit 1 ;;
     *) fail 'the files cannot be listed' ;;
   esac
-  [[ -z $old ]] || comm -z -3 "$old" "$new" >"$lists/changes" || exit 1
-  [[ ! -s $lists/changes ]] || echo changed
-  echo "sum $(cksum <"$new")"
+  [[ -z $old ]] || comm -z -3 "$old" "$new" >"$new.changes" || exit 1
+  [[ ! -s $new.changes ]] || echo changed
+  printf '%s\nsum %s\n' "$processes" "$(cksum <"$new")"
   # File times advance in ticks. A write in the same tick as the last one would go unseen.
   until : >"$lists/ended" && [[ $lists/ended -nt $lists/began ]]; do sleep 0.002 || exit 1; done
 }
 
-# Puts in $lists/changes the records of list $1 that have one of the inodes in $lists/inodes.
+# Puts in its .changes the records of list $1 that have one of the inodes in $lists/inodes.
 other_names() {
-  grep -azF -f "$lists/inodes" "$lists/$1" >"$lists/changes"
+  grep -azF -f "$lists/inodes" "$lists/$1" >"$lists/$1.changes" || (($? == 1))
+}
+
+# Puts in the .changes of list $1 each folder of $lists/folders, with a slash, and what it holds.
+names() {
+  local folder
+  shopt -s dotglob
+  while IFS= read -r -d '' folder; do printf '%s\0' "$folder/" "$folder"/*; done <"$lists/folders" >"$lists/$1.changes"
 }
 
 # Prints an archive of the paths in $lists/paths, then $1 and a status. A file may change or vanish under a process of the image's.
@@ -150,6 +156,25 @@ unpack() {
     --delay-directory-restore --warning=no-timestamp &
   # The pipe opens once tar is running. By then its libraries can go, as they do in an upgrade.
   { remove "$1" && cat -- "$2"; } >"$2.pipe" && wait $! && rm -- "$2" "$2.pipe"
+}
+
+# Unpacking replaces a file, and a service would go on writing to the one that has gone. So those in file $1 get a second name.
+hold() {
+  local path
+  while IFS= read -r -d '' path; do [[ ! -f $path ]] || ln -f -- "$path" "$path.trialflow-held" || exit 1; done <"$1"
+}
+
+# Gives each of those the content of what has replaced it, and its place back.
+put_back() {
+  local path held
+  while IFS= read -r -d '' path; do
+    held=$path.trialflow-held
+    if [[ -f $held && -f $path && ! -L $path && ! $path -ef $held ]]; then
+      cp -p -- "$path" "$held" && mv -f -- "$held" "$path" || exit 1
+    elif [[ -f $held ]]; then
+      rm -- "$held"
+    fi
+  done <"$1"
 }
 
 # A file takes the folder's place, so that no later turn begins anew.

@@ -14,25 +14,18 @@ import { bundledScript, quote, sh } from '../sandbox/shell';
 import type { Carry } from '../state/spool';
 import { SnapshotError, SnapshotTimeout, type Scripts } from '../workspace/scripts';
 import { Transfer, type Shelf } from '../workspace/transfer';
-import { clashIn, listOf, partlyNamed, recordsIn, signsIn, type FileRecord } from './changes';
+import { listOf, partlyNamed, recordsIn, type FileRecord } from './changes';
+import { Processes } from './processes';
 
 const MAX_CHANGES_BYTES = 64 * 2 ** 20;
 
 export type Listing = NonNullable<Carry['listing']>;
 
-export interface Scope {
-  /** Folders in trialflow's own that are kept too. */
-  stateFolders: string[];
-  /** Whether each sandbox makes its own `.git` before the agent acts, which is then no part of the first layer. */
-  remakesGit: boolean;
-}
-
 export interface Survey {
   listing: Listing;
   /** Of the files that differ: as they were, and as they are. */
   records: FileRecord[];
-  signs: Map<string, string>;
-  clash: string | undefined;
+  processes: Processes;
 }
 
 export class TooLargeError extends SnapshotError {}
@@ -48,22 +41,18 @@ export class SandboxFiles {
     [this.root, this.lists] = [posix.dirname(state), `${state}/lists`];
   }
 
-  /** What differs from the `previous` listing. Without one, what was written since the sandbox started. With `none`, it only lists. */
-  async survey(previous: Listing | 'none' | undefined, { stateFolders, remakesGit }: Scope): Promise<Survey> {
-    const [old, ignored] = previous === 'none' ? [undefined, '*'] : [previous, remakesGit ? '*/.git/*' : ''];
+  /** What differs from an earlier listing, or was written since the sandbox's `start`. It takes in `stateFolders` of trialflow's own. */
+  async survey(since: Listing | 'start' | 'now', stateFolders: string[] = []): Promise<Survey> {
+    const old = typeof since === 'string' ? { name: '', sum: '' } : since;
     const [name, state] = [randomUUID(), posix.basename(this.scripts.sandbox.paths.state)];
     const output = await this.call('listing the files', [
-      ...['list', name, old?.name ?? '', old?.sum ?? '', ignored],
+      ...['list', name, old.name, old.sum, since === 'start' ? since : ''],
       ...stateFolders.map((folder) => `./${state}/${folder}`),
     ]);
     const sum = /^sum (\d+ \d+)$/m.exec(output)?.[1];
     if (sum === undefined) throw new SnapshotError('listing the files gave no result');
-    const records = /^changed$/m.test(output) ? await this.changes() : [];
-    const clash = clashIn(
-      output,
-      records.filter(({ isNew }) => isNew),
-    );
-    return { listing: { name, sum }, records, signs: signsIn(output), clash };
+    const records = /^changed$/m.test(output) ? recordsIn(await this.answer(name)) : [];
+    return { listing: { name, sum }, records, processes: new Processes(output) };
   }
 
   async withOtherNames(written: FileRecord[], { name }: Listing): Promise<FileRecord[]> {
@@ -72,7 +61,20 @@ export class SandboxFiles {
     const patterns = inodes.map((inode) => ` ${inode} \n`).join('');
     await this.scripts.sandbox.writeFile(`${this.lists}/inodes`, Buffer.from(patterns));
     await this.call('finding hard links', ['other_names', name]);
-    return [...written, ...(await this.changes())];
+    return [...written, ...recordsIn(await this.answer(name))];
+  }
+
+  /** Each of the `folders` with a slash, and the paths directly in them. */
+  async namesIn(folders: string[], { name }: Listing): Promise<Buffer> {
+    await this.scripts.sandbox.writeFile(`${this.lists}/folders`, listOf(folders));
+    await this.call('listing folders', ['names', name]);
+    return this.answer(name);
+  }
+
+  /** Runs one of the script's functions on these paths. It runs once in a sandbox. */
+  async onPaths(name: 'remove' | 'hold' | 'put_back', paths: string[]): Promise<void> {
+    const list = await this.scripts.send(listOf(paths));
+    await this.scripts.shell(`checkpoint ${name}`, 'restoring files', this.source([name, list]));
   }
 
   /** Writes an archive of `paths` to the host's file `to`. It is streamed, since in the sandbox it would count as the policy's storage. */
@@ -142,11 +144,14 @@ export class SandboxFiles {
     await this.call('removing the lists', ['give_up']);
   }
 
-  private async changes(): Promise<FileRecord[]> {
-    const bytes = await this.scripts.sandbox.readFile(`${this.lists}/changes`, MAX_CHANGES_BYTES + 1);
+  private async answer(listing: string): Promise<Buffer> {
+    const bytes = await this.scripts.sandbox.readFile(
+      `${this.lists}/${listing}.changes`,
+      MAX_CHANGES_BYTES + 1,
+    );
     if (!bytes) throw new SnapshotError('the list of changed files has vanished');
     if (bytes.length > MAX_CHANGES_BYTES) throw new SnapshotError('too many files have changed to list');
-    return recordsIn(bytes);
+    return bytes;
   }
 
   /** An earlier attempt's outcome would be of no use: its files have been cleared away. */

@@ -2,13 +2,16 @@
 import { randomUUID } from 'node:crypto';
 import pLimit from 'p-limit';
 import type { Checkpoint, Ground, Point } from '../../core/checkpoints';
+import { sha256 } from '../../core/digest';
 import { InputError } from '../../core/errors';
+import { DamagedError } from '../../core/stored';
 import { entriesOf, type Entry } from '../../core/trajectory';
 import { readCheckpoint } from '../../store/checkpoints';
 import type { Store } from '../../store/store';
 import { sh } from '../sandbox/shell';
-import type { Scripts } from '../workspace/scripts';
+import { SnapshotError, type Scripts } from '../workspace/scripts';
 import type { Taken } from '../workspace/workspace';
+import { strangers } from './changes';
 import { isLocal, SandboxFiles } from './files';
 
 const READS_AT_ONCE = 8;
@@ -22,6 +25,18 @@ export function readCheckpoints(store: Store, points: Point[]): Promise<Stored[]
       limit(async () => ({ ...(await readCheckpoint(store, point)), folder: point.folder })),
     ),
   );
+}
+
+/** The rows of routed experts, by the names that the entries have for them. */
+export async function readRouting(store: Store, checkpoints: Stored[]): Promise<Map<string, Buffer>> {
+  const found = new Map<string, Buffer>();
+  for (const { folder, entries } of checkpoints)
+    for (const { file } of entriesOf(entries, 'reply').flatMap(({ data }) => data.tokens?.routing ?? [])) {
+      const rows = await store.get(folder, file);
+      if (!rows) throw new DamagedError(`${store.location}/${folder}/${file} is missing`);
+      found.set(file, rows);
+    }
+  return found;
 }
 
 export function assertSameKind(ground: Ground, isLocalSandbox: boolean): void {
@@ -47,9 +62,27 @@ export async function restoreFiles<T>(
     for (const [at, { folder, layer }] of [...checkpoints.entries()].slice(from, to))
       await files.apply(`layer ${at}`, { store, trialId: folder }, layer);
   };
+  const { records, processes } = await files.survey('start');
+  const services = processes.services();
+  const theirs = [
+    ...new Set([
+      ...records.flatMap((each) => (services.own(each) ? each.path : [])),
+      ...services.open.keys(),
+    ]),
+  ];
+  const [first] = checkpoints;
+  if (first?.layer.names) {
+    const names = await store.get(first.folder, first.layer.names.file);
+    if (!names || sha256(names) !== first.layer.names.sha256)
+      throw new SnapshotError(`${first.layer.names.file} has changed in the store`);
+    await files.onPaths('remove', strangers(records, names, theirs));
+  }
   await apply(0, 1);
   const found = await atStart();
+  const held = theirs.filter((path) => !/^\.\/(dev|proc|\.trialflow[^/]*)\//.test(path));
+  if (held.length > 0) await files.onPaths('hold', held);
   await apply(1);
+  if (held.length > 0) await files.onPaths('put_back', held);
   const { state } = scripts.sandbox.paths;
   // What an interrupted attempt has uploaded goes. The final patch tells old files from new by the time of the other.
   const tidy = sh`rm -f -- ${state}/*-*-*-*-*; touch -c -d ${`@${ground.began_at / 1000}`} -- ${state}/git/workspace`;

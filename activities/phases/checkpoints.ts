@@ -5,7 +5,6 @@ import { isFaithful } from '../../core/moves';
 import type { StepFindings } from '../../core/outcome';
 import type { Pool } from '../../core/pool';
 import { Checkpointer } from '../checkpoint/checkpointer';
-import type { Scope } from '../checkpoint/files';
 import type { Source, Uploads } from '../checkpoint/uploads';
 import type { Lease } from '../state/lease';
 import type { PhaseContext, Terms } from './context';
@@ -44,10 +43,8 @@ export const sourceIn = ({ data, id, spool, markers }: Lease): Source =>
   sourceOf({ ...data, trialId: id, spool, markers });
 
 /** Credit needs the objects of the turns' snapshots, which may rest on those of an earlier step's patch. */
-export const scopeOf = ({ spec, timeouts }: Terms): Scope => ({
-  stateFolders: spec.credit ? ['turns/objects', ...(timeouts.steps ? ['git/objects'] : [])] : [],
-  remakesGit: spec.guards.prune_git_future,
-});
+export const stateFoldersOf = ({ spec, timeouts }: Terms): string[] =>
+  spec.credit ? ['turns/objects', ...(timeouts.steps ? ['git/objects'] : [])] : [];
 
 export function checkpointerFor(
   context: PhaseContext,
@@ -57,7 +54,15 @@ export function checkpointerFor(
   const { spec, spool } = context;
   if (!spec.checkpoints && !spec.fork_of) return undefined;
   const upload = (): void => void uploads.start(sourceOf(context));
-  return new Checkpointer({ context, spec, spool, steps, scope: scopeOf(context), upload, isLeaving });
+  return new Checkpointer({
+    context,
+    spec,
+    spool,
+    steps,
+    stateFolders: stateFoldersOf(context),
+    upload,
+    isLeaving,
+  });
 }
 
 /** Whether the trial could go on elsewhere and lose no more than the turn under way. */
@@ -66,6 +71,8 @@ function isReadyToMove(lease: Lease, phase: string, turn: number): boolean {
   const last = lease.spool.latest?.carry.last;
   // No other host serves the queue of a `trialflow run`.
   if (!spec.checkpoints || pool.batch || lease.spool.waiting.length > 0) return false;
+  // With its verdict in, a trial has nothing to gain from the queue, and a reward to lose.
+  if (/^(control|counterfactual)/.test(phase)) return false;
   if (!last) return /^(create|restore)/.test(phase);
   if (!isFaithful(last, spec)) return false;
   if (!phase.startsWith('agent')) return last.end;

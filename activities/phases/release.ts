@@ -3,9 +3,12 @@ import { arraysFor, type Credited } from '../../core/credit/arrays';
 import { clip, messageOf } from '../../core/errors';
 import { forkedFrom, type Summary } from '../../core/outcome';
 import type { Place } from '../../core/pool';
+import type { TrialSpec } from '../../core/request';
 import { summarize } from '../../core/summary';
 import type { Trajectory } from '../../core/trajectory';
+import { readLine } from '../../store/checkpoints';
 import { FILE, readSequences, readTrajectory, type Store } from '../../store/store';
+import { readCheckpoints, readRouting } from '../checkpoint/restore';
 import type { Uploads } from '../checkpoint/uploads';
 import { archiveTokens } from '../policy/tokens/archive';
 import type { SandboxProvider, SandboxRef } from '../sandbox/sandbox';
@@ -73,17 +76,22 @@ export async function destroyOrGiveUp(
   }
 }
 
-export function trajectoryIn(lease: Lease): Trajectory {
-  const { agent, policy, fork_of } = lease.data.spec;
-  return {
-    version: 1,
-    agent: { name: agent.name, model: policy?.model },
+const trajectoryOf = (
+  { agent, policy, fork_of }: TrialSpec,
+  record: Pick<Trajectory, 'tools' | 'entries' | 'retries'>,
+): Trajectory => ({
+  version: 1,
+  agent: { name: agent.name, model: policy?.model },
+  fork_of: fork_of && forkedFrom(fork_of),
+  ...record,
+});
+
+export const trajectoryIn = (lease: Lease): Trajectory =>
+  trajectoryOf(lease.data.spec, {
     tools: lease.markers.offeredTools(),
-    fork_of: fork_of && forkedFrom(fork_of),
     entries: lease.readJournal().filter(({ type }) => type !== 'order'),
     retries: lease.outcomes.retries(),
-  };
-}
+  });
 
 /** Moves the journal to the store, whatever the outcome. */
 export async function archiveTrajectory(host: Releaser, lease: Lease): Promise<Summary> {
@@ -92,6 +100,19 @@ export async function archiveTrajectory(host: Releaser, lease: Lease): Promise<S
   if (!host.leases.get(lease.name)) return storedSummary(host, lease.id);
   await archiveTokens(host.store, lease.id, lease.data.spec, trajectory.entries, lease.markers);
   await host.store.put(lease.id, FILE.trajectory, JSON.stringify(trajectory));
+  return summarize(trajectory);
+}
+
+/** The same for a trial that no host holds, as far as its checkpoints go. */
+export async function archiveLine(store: Store, id: string, spec: TrialSpec): Promise<Summary> {
+  const checkpoints = await readCheckpoints(store, (await readLine(store, id))?.points ?? []);
+  const entries = checkpoints.flatMap((each) => each.entries);
+  const trajectory = trajectoryOf(spec, { tools: checkpoints[0]?.tools, entries, retries: [] });
+  const rows = await readRouting(store, checkpoints);
+  await archiveTokens(store, id, spec, entries, {
+    readRouting: (file) => Promise.resolve(rows.get(file) ?? Buffer.of()),
+  });
+  await store.put(id, FILE.trajectory, JSON.stringify(trajectory));
   return summarize(trajectory);
 }
 

@@ -7,16 +7,18 @@ import { DamagedError } from '../../core/stored';
 import { entriesOf, type Entry } from '../../core/trajectory';
 import { readLine } from '../../store/checkpoints';
 import { openShell } from '../agent/shell';
+import { tokensLeft } from '../agent/turn';
 import { SandboxFiles } from '../checkpoint/files';
-import { readCheckpoints, rebased, restoreFiles, type Stored } from '../checkpoint/restore';
+import { readCheckpoints, readRouting, rebased, restoreFiles, type Stored } from '../checkpoint/restore';
 import { enterNetwork } from '../sandbox/housekeeping/network';
 import type { Carry } from '../state/spool';
 import { carriesRest, listStart } from '../workspace/rest';
 import { asUnavailable, Scripts, SnapshotError } from '../workspace/scripts';
 import { Workspace } from '../workspace/workspace';
-import { configDigest, scopeOf } from './checkpoints';
+import { configDigest, stateFoldersOf } from './checkpoints';
 import type { PhaseContext } from './context';
 import { MAIN, mainSandbox, taskIn } from './sandboxes';
+import { keepImageTests } from './verify/image-tests';
 
 /** Where the trial goes on. */
 export interface Restored {
@@ -25,15 +27,6 @@ export interface Restored {
 }
 
 type Listed = Pick<Carry, 'listing' | 'known' | 'given_up'>;
-
-async function restoreRouting({ store, markers }: PhaseContext, checkpoints: Stored[]): Promise<void> {
-  for (const { folder, entries } of checkpoints)
-    for (const { file } of entriesOf(entries, 'reply').flatMap(({ data }) => data.tokens?.routing ?? [])) {
-      const rows = await store.get(folder, file);
-      if (!rows) throw new DamagedError(`${store.location}/${folder}/${file} is missing`);
-      await markers.putRouting(file, rows);
-    }
-}
 
 /** A fork's credit is for its own edits, unless it trains on the inherited turns and has their snapshots. */
 async function creditStart(context: PhaseContext, workspace: Workspace, entries: Entry[]): Promise<Entry[]> {
@@ -59,6 +52,12 @@ async function restoreSandbox(
   await enterNetwork(sandbox, context, task.environment, task.agent.network);
   await openShell(sandbox, context, task.agent.user, context.login_shell && hasPolicy(spec.agent.name));
   const baseline = await restoreFiles(scripts, { store, ground, checkpoints }, async () => {
+    // This sandbox's set-up may have written other fixtures than the first one's.
+    if (spec.verify === 'task')
+      await keepImageTests(sandbox, {
+        ...context,
+        commandId: (label) => context.commandId(`restored ${label}`),
+      });
     const taken = await workspace.baseline();
     if (carriesRest(spec)) await listStart(scripts);
     return taken;
@@ -76,10 +75,10 @@ async function restoreSandbox(
 
   const survey =
     spec.checkpoints &&
-    (await new SandboxFiles(scripts).survey('none', scopeOf(context)).catch(asUnavailable));
+    (await new SandboxFiles(scripts).survey('now', stateFoldersOf(context)).catch(asUnavailable));
   const listed: Listed =
     survey && 'listing' in survey
-      ? { listing: survey.listing, known: [...survey.signs.keys()] }
+      ? { listing: survey.listing, known: [...survey.processes.signs.keys()] }
       : { known: [], given_up: survey?.unavailable };
   // After the listing, so that the next layer has its objects.
   return {
@@ -106,10 +105,16 @@ async function restoreLine(
     );
 
   const stored = checkpoints.flatMap(({ entries }) => entries);
+  const replies = entriesOf(stored, 'reply').map(({ data }) => data);
+  if (points.length === inherited && tokensLeft(replies, context.spec.limits) <= 0)
+    throw new TrialError(
+      'task',
+      'The token limits count what was inherited, and leave this fork none. Raise them.',
+    );
   const { entries, listed } = withSandbox
     ? await restoreSandbox(context, { ground, isAtFork: points.length === inherited }, checkpoints)
     : { entries: stored, listed: { known: [] } };
-  await restoreRouting(context, checkpoints);
+  for (const [file, rows] of await readRouting(store, checkpoints)) await markers.putRouting(file, rows);
   const tools = checkpoints.find((each) => each.tools)?.tools;
   if (tools) markers.keepOfferedTools(tools);
   context.assertCurrent();
@@ -124,7 +129,9 @@ async function restoreLine(
       covered: stored.length,
       timeouts: 0,
       bytes,
-      prompting: latest.prompting,
+      // With no token sampled yet, any tokenizer will do.
+      prompting:
+        latest.prompting && (replies.length > 0 ? latest.prompting : { tools: latest.prompting.tools }),
     },
   });
   return { taskStep: last.step, steps: latest.steps };

@@ -174,6 +174,7 @@ export function addForks(dir: string) {
       exact: [0, 2],
       end: null,
       bytes: 0,
+      resume_turn: null,
       problems: [{ turn: 3, why: MARKUP }],
     },
     moves: [{ cause: 'host_lost', from_host: 'a1b2', detail: MARKUP, turn: 2, dropped_turns: 1 }],

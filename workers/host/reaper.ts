@@ -12,6 +12,7 @@ import { SEARCH } from '../../core/names';
 import { resultOf } from '../../core/outcome';
 import type { Place } from '../../core/pool';
 import { DamagedError, nullIfDamaged } from '../../core/stored';
+import { readLine } from '../../store/checkpoints';
 import { FILE, writeResult } from '../../store/store';
 import type { HostMetrics } from './metrics';
 
@@ -93,7 +94,10 @@ export class Reaper {
   private async review(lease: Lease): Promise<void> {
     const { trial, run_id, temporal, pinned, spec } = lease.data;
     const workflow = await describe(this.client, trial.id, run_id);
-    if (workflow && stayOf(workflow) > lease.stay) {
+    // The store still knows of a move when Temporal has forgotten the workflow.
+    const line =
+      !workflow && spec.checkpoints ? await readLine(this.host.store, trial.id).catch(nullIfDamaged) : null;
+    if ((workflow ? stayOf(workflow) : (line?.stay ?? 0)) > lease.stay) {
       this.metrics.countReaped(await destroySandboxes(this.host, lease));
       this.host.leases.free(lease.name);
       return this.log.warn({ trial: trial.id }, 'Reaped the slot of a trial that has moved');

@@ -13,7 +13,7 @@ export async function archiveTokens(
   id: string,
   spec: TrialSpec,
   entries: Entry[],
-  markers: Markers,
+  markers: Pick<Markers, 'readRouting'>,
 ): Promise<void> {
   const { policy, limits, credit } = spec;
   const shape = policy?.routed_experts;

@@ -127,6 +127,8 @@ class Checkpoints(_Record):
     """Those that have one, inherited ones included. It comes before the turn."""
     exact: tuple[int, ...]
     """Those of them at which no process of the agent was alive."""
+    resume_turn: int | None
+    """The last exact turn of the task's latest step: where to continue the trial."""
     end: str | None
     """exact or inexact, for the sandbox as the agent left it. That one cannot be forked."""
     bytes: int

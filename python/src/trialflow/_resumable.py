@@ -132,9 +132,8 @@ class ResumableGroup:
         return id
 
     async def _last_exact(self, id: str) -> Json | None:
-        exact = (await self._gateway.json("GET", f"{self._trials.path(id)}/checkpoints"))["exact"]
-        turn = max(exact, default=0)
-        return {"trial": id, "turn": turn, "train_prefix": True} if turn > 0 else None
+        turn = (await self._gateway.json("GET", f"{self._trials.path(id)}/checkpoints"))["resume_turn"]
+        return {"trial": id, "turn": turn, "train_prefix": True} if turn else None
 
     def _settle(self, member: _Member, result: Json) -> None:
         if result["status"] == "scored":

@@ -15,7 +15,6 @@ import { describeEachSandbox, needsUsers, run, unique, useHost } from '../sandbo
 
 const RUNS = Number(process.env.TRIALFLOW_TEST_RUNS ?? 1);
 const FINGERPRINT = readFileSync(join(__dirname, 'fingerprint.py'), 'utf8');
-const SCOPE = { stateFolders: [], remakesGit: false };
 /** Each back end's checkpoints are restored on another, and so each restores another's. */
 const OTHER = { docker: 'bubblewrap', bubblewrap: 'apptainer', apptainer: 'docker', kubernetes: 'docker' };
 
@@ -97,12 +96,13 @@ async function fingerprint(sandbox, since: number) {
 async function recorder(sandbox) {
   const [dir, files] = [tempDir(), filesOf(sandbox)];
   const spool = { newName: async () => randomUUID(), path: (file) => join(dir, file) };
-  const first = await files.survey('none', SCOPE);
+  const first = await files.survey('now');
+  const known = [...first.processes.signs.keys()];
   let { listing } = first;
   const layers = [];
   return {
     async capture() {
-      const survey = await files.survey(listing, SCOPE);
+      const survey = await files.survey(listing);
       const taken = await captureLayer(files, survey, spool, {
         maxBytes: 2 ** 30,
         endsAt: Date.now() + 60_000,
@@ -111,8 +111,8 @@ async function recorder(sandbox) {
       layers.push(taken.layer);
       return {
         ...taken,
-        clash: survey.clash,
-        alive: [...survey.signs].flatMap(([id, what]) => (first.signs.has(id) ? [] : what)),
+        clash: survey.processes.services(known).clashWith(survey.records),
+        alive: [...survey.processes.signs].flatMap(([id, what]) => (known.includes(id) ? [] : what)),
       };
     },
     async restore(other) {

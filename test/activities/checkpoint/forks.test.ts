@@ -267,6 +267,18 @@ describe('a fork', () => {
     expect((await forkOf(parent, 2, [HELLO], options)).result.reward).toBe(1);
   });
 
+  test.concurrent('at turn 0 may have another tokenizer, and at no turn a limit that is spent', async () => {
+    const parent = await parentOf();
+    writeTokenizer(join(tokenizersDir, 'other'), 'llama');
+    const other = await forkOf(parent, 0, [], { policy: { tokenizer: 'other' }, agent: { max_turns: 1 } });
+    expect([other.result.status, other.calls.length]).toEqual(['scored', 1]);
+    const spent = await forkOf(parent, 3, [], { limits: { response_length: 25 } });
+    expect(spent.result).toMatchObject({
+      reward: null,
+      error: { message: expect.stringContaining('token limits') },
+    });
+  });
+
   test.concurrent("fails with no reward if its parent's files have changed in the store", async () => {
     const parent = await parentOf();
     const [folder] = listDir(deployment.trialsDir).filter((name) =>

@@ -83,6 +83,15 @@ needsSandbox('docker').describe('a trial with checkpoints', () => {
 
       const before = await Promise.all(points.map((id) => stage.trajectory(id)));
       const calls = stage.policy.calls.length;
+      // As when its retention has ended.
+      const forgotten = { namespace: 'default', workflowExecution: { workflowId: 'command' } };
+      await stage.temporal.workflowService.deleteWorkflowExecution(forgotten);
+      await eventually('Temporal to forget it', () =>
+        stage.pendingActivity('command').then(
+          () => false,
+          () => true,
+        ),
+      );
       for (const at of [0, 5]) releases[at]();
       lost.child.kill('SIGCONT');
       await stage.cleared();
@@ -152,11 +161,57 @@ needsSandbox('docker').describe('a trial with checkpoints', () => {
         await stage.play('full', { script, files: prebuilt('storage_mb = 8'), request: { checkpoints } }),
       ).toMatchObject({
         reward: 1,
-        checkpoints: { end: null, problems: [{ why: expect.stringContaining('within its storage') }] },
+        checkpoints: {
+          end: null,
+          problems: expect.arrayContaining([
+            { turn: expect.any(Number), why: expect.stringContaining('within its storage') },
+          ]),
+        },
       });
     },
     240_000,
   );
+
+  test.concurrent("is restored on what its own set-up wrote, under the new sandbox's services", async () => {
+    const stage = await start();
+    const setUp = `mkdir -p in /var/lib/seeds /tests; echo $RANDOM$RANDOM | tee $(mktemp in/XXXXXX) /var/lib/seeds/a >/tests/seed
+      rm setup.sh; git init -q; git add -A; git -c user.name=a -c user.email=a commit -qm $RANDOM
+      mkfifo /opt/pipe; cat 0<>/opt/pipe >>/opt/log 2>&1 3<>/opt/database & echo $! >/opt/service.pid`;
+    const files = {
+      'task.toml': `steps = [{ name = "a" }]\n${prebuilt()['task.toml']}`,
+      'steps/a/instruction.md': 'A.',
+      'steps/a/workdir/setup.sh': setUp,
+      'tests/test.sh': `cmp /tests/seed answer && cmp answer /var/lib/seeds/a && [[ $(cat in/*) == $(<answer) && $(</opt/log) == $'1\\n2' ]] &&
+        git fsck && (($(git rev-list --count HEAD) == 2)) && grep -q cat /proc/$(</opt/service.pid)/comm; echo $(($? == 0)) >/logs/verifier/reward.txt`,
+    };
+    const script = [
+      'cp in/* answer; git add -A; git -c user.name=a -c user.email=a commit -qm b; echo 1 >/opt/pipe; sleep 0.5',
+      'echo 2 >/opt/pipe; echo row >>/opt/database; sleep 1 >/dev/null &',
+      'sleep 1.5',
+    ];
+    const parent = await stage.play('seeded', {
+      files,
+      script,
+      request: { checkpoints, guards: { prune_git_future: true } },
+    });
+    expect(parent).toMatchObject({ reward: 1, checkpoints: { turns: [0, 1, 2, 3], exact: [0, 1] } });
+    const forks = [0, 1].map((turn) =>
+      stage.run(`seeded-${turn}`, { task: 'seeded', fork_of: { trial: 'seeded', turn } }),
+    );
+    expect(await Promise.all(forks)).toMatchObject([0, 1].map(() => ({ reward: 1, retries: [] })));
+
+    // With no other host, this one waits in the queue.
+    await stage.park('waiting', 'sampling', { request: { checkpoints } });
+    await stage.cli(['drain', '--move']).exited;
+    await eventually('it to queue', async () => (await stage.get('waiting')).status === 'queued');
+    await stage.cancel('waiting');
+    expect(await stage.result('waiting')).toMatchObject({
+      status: 'aborted',
+      turns: 2,
+      checkpoints: { resume_turn: 2 },
+    });
+    expect(await stage.messages('waiting')).toEqual(stage.calls('waiting')[2].body.messages);
+  });
 
   test.concurrent(
     'leaves a host that is drained with --move, and loses no turn that has ended',
