@@ -48,12 +48,13 @@ export const stateFoldersOf = ({ spec, timeouts }: Terms): string[] =>
 
 export function checkpointerFor(
   context: PhaseContext,
-  { uploads, isLeaving }: CheckpointServices,
+  services: CheckpointServices,
   steps: StepFindings[],
 ): Checkpointer | undefined {
-  const { spec, spool } = context;
+  const { spec, spool, pool } = context;
   if (!spec.checkpoints && !spec.fork_of) return undefined;
-  const upload = (): void => void uploads.start(sourceOf(context));
+  const upload = (): void => void services.uploads.start(sourceOf(context));
+  const isLeaving = (): boolean => !pool.batch && services.isLeaving();
   return new Checkpointer({
     context,
     spec,
