@@ -32,6 +32,8 @@ def _interval(values: Floats, digits: int) -> str:
 
 
 def _ratio(medians: Floats, baseline: Floats) -> str:
+    if np.isinf(baseline[0]):
+        return "none"
     with np.errstate(invalid="ignore"):
         ratios = medians / baseline
     # A baseline that often never gets there leaves no interval.
