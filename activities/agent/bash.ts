@@ -42,7 +42,7 @@ export async function bashAgent(
     const reply = await nextReply(session, policy, spec, tools);
     const actions = manner.actions(reply);
     const answers = await act(session, actions, manner);
-    if (spec.credit) await session.snapshot(session.turn);
+    if (spec.credit) await session.captures.snapshot(session.turn);
     if (!answers) return 'submitted';
 
     mistakesInARow = actions.some((action) => 'command' in action) ? 0 : mistakesInARow + 1;

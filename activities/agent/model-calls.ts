@@ -173,7 +173,7 @@ export class ModelCalls {
     if (this.spec.credit && session.turn > 0) {
       // Changes go to the turn that the request answers. Where conversations overlap, they go to the latest.
       const last = entriesOf(session.entries, 'snapshot').at(-1)?.turn ?? -1;
-      await session.snapshot(
+      await session.captures.snapshot(
         Math.max(request.after ?? session.turn - 1, last),
         `entry-${session.entries.length}`,
       );

@@ -30,7 +30,7 @@ export async function oracleAgent(
 ): Promise<StopReason> {
   const { script, env } = await installSolution(session.sandbox, session.context, task, allowEnv);
   const run = await session.run('oracle', script, { timeoutMs: Infinity, env });
-  if (spec.credit) await session.snapshot(session.turn);
+  if (spec.credit) await session.captures.snapshot(session.turn);
   // Its only limit was the agent's time, so this throws.
   if (run.timed_out) session.timeLeftMs();
   return run.timed_out ? 'agent_timeout' : 'submitted';

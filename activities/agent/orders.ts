@@ -129,7 +129,8 @@ export class Orders {
   async mendSnapshots(): Promise<void> {
     const { session, spec } = this;
     const last = entriesOf(session.entries, 'snapshot').at(-1)?.turn ?? -1;
-    if (spec.credit && !spec.policy && last < session.turn - 1) await session.snapshot(session.turn - 1);
+    if (spec.credit && !spec.policy && last < session.turn - 1)
+      await session.captures.snapshot(session.turn - 1);
   }
 
   private note(begun: Begun): void {
@@ -173,7 +174,7 @@ export class Orders {
     const { session, spec } = this;
     if (spec.policy) return session.record(type, Math.max(session.turn - 1, 0), data, elapsedMs);
     await session.record(type, session.turn, data, elapsedMs);
-    if (spec.credit) await session.snapshot(session.turn);
+    if (spec.credit) await session.captures.snapshot(session.turn);
     session.turn++;
   }
 

@@ -1,5 +1,5 @@
 import { blame, type TimeUp } from '../../core/blame';
-import { turnSnapshotMs, type Deadlines } from '../../core/deadlines';
+import type { Deadlines } from '../../core/deadlines';
 import { TrialError } from '../../core/errors';
 import type { StopReason } from '../../core/result';
 import {
@@ -14,14 +14,12 @@ import {
 import type { Pauses } from '../../store/pauses';
 import { untilAborted } from '../../system/shared-work';
 import { WorkClock } from '../../system/work-clock';
-import type { Checkpointer } from '../checkpoint/checkpointer';
 import type { Policy, PolicyRequest, Refused, Unanswered } from '../policy/policy';
 import { SandboxBrokenError, type Command, type Sandbox } from '../sandbox/sandbox';
 import type { Attempt } from '../state/attempt';
-import type { Journal } from '../state/journal';
 import type { CallSite } from '../tools/invoke';
-import type { Workspace } from '../workspace/workspace';
 import { callsIn } from './actions';
+import { Captures, type CaptureParts } from './captures';
 
 /** How much of a command's output the policy sees. */
 export const OBSERVATION_BYTES = 10_000;
@@ -53,14 +51,10 @@ export interface CommandOptions extends Omit<Command, 'id' | 'script' | 'signal'
   mayLackCwd?: boolean;
 }
 
-export interface SessionParts {
-  context: Attempt;
+export interface SessionParts extends CaptureParts {
   /** The trial's, by which a pause finds it. */
   labels: Record<string, string>;
-  journal: Journal;
   sandbox: Sandbox;
-  workspace: Workspace;
-  checkpointer: Checkpointer | undefined;
   pauses: Pauses;
   limits: Deadlines;
   user: string | undefined;
@@ -77,12 +71,16 @@ export class Session {
   turn: number;
   /** What a login shell adds for the agent's user. */
   loginEnv: Record<string, string> | null = null;
-  private snapshotsMs = 0;
+  readonly captures: Captures;
   private unrecordedMs = 0;
 
   constructor(private readonly parts: SessionParts) {
     const last = parts.journal.earlier.findLast(({ type }) => type === 'reply' || type === 'command');
     this.turn = last ? last.turn + 1 : 0;
+    this.captures = new Captures(parts, () => ({
+      toCutoffMs: this.cutoffAt - Date.now(),
+      ownMs: this.ownTimeLeftMs(),
+    }));
   }
 
   get sandbox(): Sandbox {
@@ -154,7 +152,7 @@ export class Session {
     const { context, journal, checkpointer } = this.parts;
     if (request.tools && this.replies.length === 0) context.markers.keepOfferedTools(request.tools);
     checkpointer?.assertPrompted(policy, request.tools, journal.has('reply'));
-    return this.checkpointDuring(() =>
+    return this.captures.checkpointDuring(this.turn, () =>
       journal.next('reply', this.turn, async () => {
         const answer = await this.sample(policy, {
           ...request,
@@ -167,20 +165,6 @@ export class Session {
         return { data: answer.reply, elapsedMs: answer.elapsedMs };
       }),
     );
-  }
-
-  /** Takes this turn's checkpoint, if it is due, while `idle` leaves the sandbox alone. The agent is not charged for it. */
-  async checkpointDuring<T>(idle: () => Promise<T>): Promise<T> {
-    const { context, journal, sandbox, checkpointer } = this.parts;
-    // With more than a reply on record, the sandbox is past this turn.
-    if (!checkpointer || journal.ahead.length > 1) return idle();
-    const moment = { turn: this.turn, entries: journal.entries, sandbox, signal: context.signal };
-    const { value, waitedMs } = await checkpointer.during(
-      { ...moment, isSampled: journal.ahead.length > 0, spareMs: () => this.spareMs() },
-      idle,
-    );
-    this.snapshotsMs += waitedMs;
-    return value;
   }
 
   /** One call of the policy, which the caller must record. `onHold` hears that a pause or an outage keeps it waiting. */
@@ -320,31 +304,11 @@ export class Session {
     });
   }
 
-  /** Records the workspace as it is after `turn`. `label` tells several of one turn apart. */
-  async snapshot(turn: number, label = String(turn), { opens = false } = {}): Promise<void> {
-    const { journal, workspace } = this.parts;
-    // A fork's parent took none here.
-    if ((journal.ahead[0]?.type ?? 'snapshot') !== 'snapshot') return;
-    await journal.next('snapshot', turn, async () => {
-      const previous = entriesOf(journal.entries, 'snapshot').at(-1)?.data;
-      if (!previous) return { data: await workspace.baseline() };
-      if ('unavailable' in previous) return { data: previous };
-      const now = Date.now();
-      const data = await workspace.afterTurn(label, previous.tree, this.spareMs());
-      this.snapshotsMs += Date.now() - now;
-      return { data: opens && 'tree' in data ? { tree: data.tree, changed: [], opens } : data };
-    });
-  }
-
   /** Throws if no time is left. */
   timeLeftMs(): number {
     const left = this.rawTimeLeftMs();
     if (left < 10) throw this.outOfTime();
     return left;
-  }
-
-  private spareMs(): number {
-    return turnSnapshotMs(this.cutoffAt - Date.now(), this.ownTimeLeftMs(), this.snapshotsMs);
   }
 
   private allowedMs(limitMs: number, mayHaveBegun: boolean): number {

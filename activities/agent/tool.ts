@@ -172,7 +172,7 @@ class ToolLoop {
   }
 
   private async snapshot(): Promise<void> {
-    if (this.spec.credit) await this.session.snapshot(this.session.turn);
+    if (this.spec.credit) await this.session.captures.snapshot(this.session.turn);
   }
 }
 

@@ -7,7 +7,7 @@ import { writeSync } from 'node:fs';
 import { open } from 'node:fs/promises';
 import { posix } from 'node:path';
 import type { Layer } from '../../core/checkpoints';
-import { clip } from '../../core/errors';
+import { clip, messageOf } from '../../core/errors';
 import { STATE_DIR } from '../sandbox/container';
 import { withSystemPath } from '../sandbox/housekeeping/housekeep';
 import { bundledScript, quote, sh } from '../sandbox/shell';
@@ -113,7 +113,7 @@ export class SandboxFiles {
             hash.update(body);
             if (writeSync(file.fd, body) < body.length) throw new SnapshotError("the host's disk is full");
           } catch (error) {
-            return reject(error);
+            return reject(error instanceof SnapshotError ? error : new SnapshotError(messageOf(error)));
           }
           if (held.toString('latin1', 0, ending.length) === ending && held.length > ending.length)
             resolve(held.toString('latin1', ending.length));

@@ -66,7 +66,8 @@ async function play(
     policyFor(spec, { keys: pool.policy_keys, tokenizers, store }, context);
   const trial = programTrial(session, context);
   if (trial) return programAgent(trial, await policy(), briefing(task, 'program'));
-  if (!hasPolicy(spec.agent.name)) await session.checkpointDuring(() => Promise.resolve());
+  if (!hasPolicy(spec.agent.name))
+    await session.captures.checkpointDuring(session.turn, () => Promise.resolve());
   switch (spec.agent.name) {
     case 'nop':
       return 'submitted';
@@ -187,10 +188,10 @@ async function playOnce(
       return await journal.finish(session.turn, await endingFor(error, session, task));
     }
     const shell = hasPolicy(name) ? { login_shell: session.loginEnv !== null } : {};
-    if (context.taskStep === 0) await session.snapshot(-1);
+    if (context.taskStep === 0) await session.captures.snapshot(-1);
     // What the last verifier and this step's set-up wrote is no edit of the policy's.
     else if (context.spec.credit && journal.ahead.length === 0)
-      await session.snapshot(session.turn - 1, 'start', { opens: true });
+      await session.captures.snapshot(session.turn - 1, 'start', { opens: true });
     if (carriesRest(context.spec)) await listStart(workspace.scripts);
     const start = entriesOf(journal.entries, 'snapshot')[0]?.data;
     const { regrade_of, credit, checkpoints } = context.spec;
