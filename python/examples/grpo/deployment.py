@@ -12,13 +12,15 @@ from trialflow import Client
 
 CLI = Path(__file__).resolve().parents[3] / "dist/cli/main.js"
 AGENT_CONFIG = Path(__file__).with_name("agent.yaml")
+MULTI_TURN_CONFIG = Path(__file__).with_name("multi-turn.yaml")
 START_LIMIT_SEC = 180
 
 
 class Deployment:
     """`folder` holds tasks/ and tokenizers/, and gets the data directory and the logs."""
 
-    def __init__(self, folder: Path, slots: int) -> None:
+    def __init__(self, folder: Path, slots: int, multi_turn: bool = False) -> None:
+        self._configs = [AGENT_CONFIG, MULTI_TURN_CONFIG] if multi_turn else [AGENT_CONFIG]
         self._folder = folder
         self._slots = slots
         self._token = secrets.token_hex(16)
@@ -45,9 +47,10 @@ class Deployment:
 
     def _spawn(self, command: str, *flags: str) -> None:
         folders = [f"--{name}-dir={self._folder / name}" for name in ("data", "tasks", "tokenizers")]
+        configs = [f"--agent-config={config}" for config in self._configs]
         with (self._folder / f"{command}.log").open("a") as log:
             self._processes[command] = subprocess.Popen(
-                ["node", CLI, command, *flags, *folders, "--agent-config", AGENT_CONFIG],
+                ["node", CLI, command, *flags, *folders, *configs],
                 env=os.environ | {"TRIALFLOW_TOKEN": self._token},
                 stdout=log,
                 stderr=log,

@@ -12,10 +12,13 @@ def plot(png: Path, runs: list[Path]) -> None:
     figure = Figure(figsize=(7, 3.6), dpi=130, layout="constrained")
     axes = figure.subplots()
     for run in runs:
-        steps = json.loads((run / "run.json").read_text())["steps"]
+        record = json.loads((run / "run.json").read_text())
+        steps = record["steps"]
         kills = [(step["step"], step["reward"]) for step in steps if step["worker_killed"]]
         points = [(step["step"], step["reward"]) for step in steps]
         label = "With --kill-worker" if kills else "Undisturbed"
+        if record.get("multi_turn"):
+            label = f"With {record['credit']} credit" if record["credit"] else "Plain GRPO"
         axes.plot(*zip(*points, strict=True), marker="o", markersize=4, label=label)
         if kills:
             axes.scatter(

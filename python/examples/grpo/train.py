@@ -20,7 +20,7 @@ from datasets import Dataset
 from deployment import Deployment
 from engine import Engine
 from plot import plot
-from tasks import write_tasks
+from tasks import EDITS, write_lists, write_tasks
 from transformers import AutoModelForCausalLM, AutoTokenizer, PrinterCallback, TrainerCallback
 from trl import GRPOConfig
 
@@ -30,6 +30,9 @@ from trialflow.trl import TrialTrainer
 GROUP_SIZE = 8
 BATCH_SIZE = 16
 TRAINED_LAYERS = 12
+TURNS = len(EDITS)
+TURN_TOKENS = 16
+"""With --multi-turn, a reply's limit. A right one has about 13."""
 KILLS = {1: "asked", 3: "sampled", 5: "answered"}
 """The step, counted from 0, and the engine's event at which the worker is killed."""
 
@@ -41,7 +44,12 @@ def options() -> argparse.Namespace:
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--kill-worker", action="store_true", help="with SIGKILL, during steps 2, 4 and 6")
     parser.add_argument("--out", type=Path, help="a new folder for the trials, the logs and run.json")
-    return parser.parse_args()
+    parser.add_argument("--multi-turn", action="store_true", help=f"tasks of {TURNS} chores, one a turn")
+    parser.add_argument("--credit", choices=["localized", "broadcast"], help="adds edit credit to advantages")
+    args = parser.parse_args()
+    if args.credit and not args.multi_turn:
+        parser.error("--credit needs --multi-turn: in a trial of one turn it has no turns to tell apart.")
+    return args
 
 
 class Progress(TrainerCallback):
@@ -74,6 +82,8 @@ class Progress(TrainerCallback):
             "retried": sum(bool(trial.retries) for trial in scored),
             "worker_killed": step in self._killed,
             "logprob_gap": logs["logprob_gap"],
+            "solved": sum(trial.reward == 1 for trial in scored),
+            "credited": round(logs["trialflow/credited"] * BATCH_SIZE),
         }
         self.steps.append(report)
         print(json.dumps(report), flush=True)
@@ -99,8 +109,19 @@ class CheckedTrainer(TrialTrainer):
         return loss
 
 
+def request_for(args: argparse.Namespace, engine: Engine) -> dict[str, Any]:
+    request: dict[str, Any] = {"policy": {"api": "sglang", "base_url": engine.url, "model": "policy"}}
+    if args.multi_turn:
+        request["agent"] = {"max_turns": TURNS}
+        request["policy"]["sampling"] = {"max_tokens": TURN_TOKENS}
+    if args.credit:
+        # Credit then knows no more than plain GRPO does. These verifiers are never flaky, so need no control.
+        request["credit"] = {"utility": "reward", "control": False}
+    return request
+
+
 def train(args: argparse.Namespace, out: Path) -> list[dict[str, Any]]:
-    tasks = write_tasks(out / "tasks")
+    tasks = (write_lists if args.multi_turn else write_tasks)(out / "tasks")
     tokenizer = AutoTokenizer.from_pretrained(args.model)
     tokenizer.save_pretrained(out / "tokenizers/policy")
     model = AutoModelForCausalLM.from_pretrained(args.model, dtype=torch.float32)
@@ -113,7 +134,7 @@ def train(args: argparse.Namespace, out: Path) -> list[dict[str, Any]]:
         num_generations=GROUP_SIZE,
         per_device_train_batch_size=GROUP_SIZE,
         gradient_accumulation_steps=BATCH_SIZE // GROUP_SIZE,
-        max_completion_length=20,
+        max_completion_length=128 if args.multi_turn else 20,
         temperature=0.7,
         learning_rate=5e-5,
         lr_scheduler_type="constant",
@@ -127,7 +148,7 @@ def train(args: argparse.Namespace, out: Path) -> list[dict[str, Any]]:
     )
 
     engine = Engine(model, BATCH_SIZE)
-    with contextlib.closing(Deployment(out, slots=BATCH_SIZE)) as deployment:
+    with contextlib.closing(Deployment(out, slots=BATCH_SIZE, multi_turn=args.multi_turn)) as deployment:
         client = deployment.start()
         progress = Progress(client, engine, deployment, KILLS if args.kill_worker else {})
         trainer = CheckedTrainer(
@@ -137,7 +158,8 @@ def train(args: argparse.Namespace, out: Path) -> list[dict[str, Any]]:
             processing_class=tokenizer,
             callbacks=[progress],
             client=client,
-            request={"policy": {"api": "sglang", "base_url": engine.url, "model": "policy"}},
+            request=request_for(args, engine),
+            credit_mode=args.credit or "localized",
         )
         trainer.remove_callback(PrinterCallback)
         trainer.train()
@@ -154,7 +176,8 @@ def main() -> int:
         sys.exit(f"{out} is in use. Give --out a new or empty folder.")
     started = time.monotonic()
     steps = train(args, out)
-    (out / "run.json").write_text(json.dumps({"version": 1, "steps": steps}, indent=1))
+    run = {"version": 1, "multi_turn": args.multi_turn, "credit": args.credit, "steps": steps}
+    (out / "run.json").write_text(json.dumps(run, indent=1))
     plot(out / "reward.png", [out])
 
     lost = sum(step["groups_lost"] for step in steps)
