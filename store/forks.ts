@@ -17,7 +17,7 @@ import { readRequest } from './requests';
 import { FILE, type Store } from './store';
 
 /** Checkpoints are uploaded behind their trial, so that of a turn which has just begun may be on its way. */
-const UPLOAD = { waitMs: 3000, lookMs: 100 };
+const UPLOAD = { waitMs: 5000, lookMs: 100 };
 
 const specSchema = z.object(trialRequestSchema.shape);
 

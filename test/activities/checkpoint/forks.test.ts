@@ -83,7 +83,10 @@ describe('a fork', () => {
         credit,
         engine,
       });
-      await eventually('its third call', () => straggler.calls.length === 3);
+      await eventually('its third call and checkpoint', async () => {
+        const { body } = await deployment.http('GET', `/v1/trials/${straggler.id}/checkpoints`);
+        return straggler.calls.length === 3 && body.resume_turn === 2;
+      });
       await deployment.cancel(straggler.id);
       const { result } = await straggler.finish();
       expect(result).toMatchObject({ status: 'aborted', checkpoints: { exact: [0, 1, 2] } });
