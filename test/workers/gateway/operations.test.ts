@@ -160,6 +160,9 @@ test('the OpenAPI document describes real requests and results, and its referenc
     'patch_omits',
     'program',
     'abort_reason',
+    'fork_of',
+    'checkpoints',
+    'moves',
   ];
   expect(Object.keys(schemas.TrialResult.properties).filter((key) => !occasional.includes(key))).toEqual(
     Object.keys(await deployment.get('kept')),
