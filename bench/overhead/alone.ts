@@ -1,14 +1,17 @@
 /** The measures of trialflow alone that take a few minutes at most. */
-import { mkdtempSync, rmSync } from 'node:fs';
+import { randomUUID } from 'node:crypto';
+import { mkdtempSync, readFileSync, rmSync, writeFileSync } from 'node:fs';
 import { tmpdir } from 'node:os';
 import { join } from 'node:path';
 import type { TrialResult } from '../../core/result';
 import { SUBMIT } from '../../test/support/policy';
-import { runCli } from '../../test/support/processes';
+import { eventually, runCli, startCli } from '../../test/support/processes';
+import { makeTask } from '../../test/support/tasks';
 import { writeTokenizer } from '../../test/activities/policy/tokens/fixture';
 import { startEngine } from '../../test/activities/policy/mocks/engine';
 import { sglang } from '../../test/activities/policy/mocks/sglang';
-import { atMost, median, type Measure } from './measure';
+import { atMost, figure, median, noted, type Measure } from './measure';
+import { Policy } from './policy';
 import { Rig, timed } from './rig';
 
 async function inTempDir<T>(use: (dir: string) => Promise<T>): Promise<T> {
@@ -77,4 +80,53 @@ export const start: Measure = () =>
         3,
       ),
     ];
+  });
+
+const DATASET_TASKS = 500;
+
+/** The seconds until `trialflow run` first calls the policy, and the most memory that it has had by then. */
+async function untilFirstCall(dir: string, rows: number): Promise<{ seconds: number; mb: number }> {
+  const policy = new Policy();
+  await policy.start();
+  const [file, url] = [join(dir, `${rows}.jsonl`), policy.add({ turns: 1 })];
+  const rowOf = (_: unknown, at: number): string =>
+    JSON.stringify({
+      prompt: 'Mend it. '.repeat(20),
+      metadata: { instance_id: `task-${at % DATASET_TASKS}` },
+    });
+  writeFileSync(file, Array.from({ length: rows }, rowOf).join('\n'));
+  const flags = ['--sandbox', 'local', '--data-dir', join(dir, 'data'), '--name', randomUUID()];
+  const startedAt = performance.now();
+  const cli = startCli(['run', file, '--base-url', url, '--model', 'scripted', ...flags]);
+  try {
+    const calledAt = await eventually('the first call', () => policy.callsTo(url)[0]);
+    const peak = /VmHWM:\s+(\d+)/.exec(readFileSync(`/proc/${cli.child.pid}/status`, 'utf8'))?.[1];
+    return { seconds: (calledAt - startedAt) / 1000, mb: Number(peak) / 1024 };
+  } finally {
+    await cli.stop('SIGINT');
+    policy.close();
+  }
+}
+
+export const dataset: Measure = () =>
+  inTempDir(async (dir) => {
+    for (let at = 0; at < DATASET_TASKS; at++) makeTask({}, join(dir, `task-${at}`));
+    const pairs = [];
+    for (let run = 0; run < 3; run++)
+      pairs.push({ small: await untilFirstCall(dir, 10_000), large: await untilFirstCall(dir, 100_000) });
+    const rows = [];
+    for (const [key, what, unit] of [
+      ['seconds', 'Time', 's'],
+      ['mb', 'Memory', 'MB'],
+    ] as const) {
+      const [small, large] = [
+        median(pairs.map((pair) => pair.small[key])),
+        median(pairs.map((pair) => pair.large[key])),
+      ];
+      rows.push(
+        atMost(`${what} until the first model call, 100,000 rows against 10,000`, ' ×', large / small, 1.5),
+        noted('Those are', `${figure(large)} and ${figure(small)} ${unit}`),
+      );
+    }
+    return rows;
   });

@@ -1,7 +1,7 @@
 /** Measures trialflow's overhead beside its peers'. See docs/performance.md. */
 import { Command } from 'commander';
 import { machine, runProgram, table } from '../support/program';
-import { growth, start } from './alone';
+import { dataset, growth, start } from './alone';
 import { checkpoints, checkpointsAtOnce, restores } from './checkpoints';
 import { kubernetes } from './kubernetes';
 import { listing } from './listing';
@@ -19,6 +19,7 @@ const MEASURES: Record<string, Measure> = {
   added,
   growth,
   start,
+  dataset,
   scale,
   memory,
   listing,

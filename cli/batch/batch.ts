@@ -1,7 +1,6 @@
 /** Runs a list of trials, for `run` and `demo`. */
 import { setMaxListeners } from 'node:events';
 import { join } from 'node:path';
-import pLimit from 'p-limit';
 import type { Logger } from 'pino';
 import type { Trial, TrialResult } from '../../core/result';
 import { printSummary } from '../../reports/summary';
@@ -53,12 +52,14 @@ class Batch {
   async run(signalled: Promise<NodeJS.Signals>, log: Logger): Promise<Omit<BatchOutcome, 'embedded'>> {
     void signalled.then((signal) => this.interrupt(signal));
     const watching = this.watch(log);
-    const window = pLimit(this.runner.window);
-    let finished;
+    const finished = this.samples.map(({ scored }) => scored);
+    // All lanes draw from one iterator, so a sample costs nothing until its turn comes.
+    const waiting = this.samples.entries();
+    const lane = async (): Promise<void> => {
+      for (const [at, sample] of waiting) finished[at] ??= await this.runSample(sample);
+    };
     try {
-      finished = await Promise.all(
-        this.samples.map(async (sample) => sample.scored ?? window(() => this.runSample(sample))),
-      );
+      await Promise.all(Array.from({ length: this.runner.window }, lane));
     } finally {
       this.leaving.abort();
       await watching;

@@ -45,7 +45,7 @@ export function isDataset(arg: string): boolean {
 }
 
 const nested = (value: unknown, what: string): z.output<typeof fields> =>
-  parseInput(fields, objectIn(value, what) ?? {}, what);
+  value === undefined ? {} : parseInput(fields, objectIn(value, what) ?? {}, what);
 
 function rowOf(value: unknown, where: string, keys: RowKey[]): Row {
   const row = parseInput(rowSchema, value, where);

@@ -11,6 +11,7 @@ import { nullIfDamaged } from '../../core/stored';
 import { plain } from '../../reports/text';
 import { lastDraw, readRun, writeRun } from '../../store/runs';
 import type { Store } from '../../store/store';
+import { remembered } from '../../system/remembered';
 
 export interface Job {
   taskDir: string;
@@ -59,10 +60,11 @@ export const newRun = (settings_sha256 = ''): RunIdentity => ({
 
 function identify(jobs: Job[], run: string): Sample[] {
   const groups = new Map<string, { group: string; size: number }>();
+  const slugs = new Map<string, string>();
   return jobs.map((job) => {
     const key = JSON.stringify([run, job.taskDir, job.row]);
     const known = groups.get(key) ?? {
-      group: `${slug(basename(job.taskDir))}-${digestOf(key).slice(0, 8)}`,
+      group: `${remembered(slugs, job.taskDir, () => slug(basename(job.taskDir)))}-${digestOf(key).slice(0, 8)}`,
       size: 0,
     };
     groups.set(key, known);

@@ -12,10 +12,11 @@ import { digestOf } from '../../core/digest';
 import { InputError } from '../../core/errors';
 import { withoutLaterDefaults } from '../../core/identity';
 import type { Inputs } from '../../core/inputs';
-import { hasPolicy, parseTrialRequest } from '../../core/request';
+import { hasPolicy, parseTrialRequest, type TrialSpec } from '../../core/request';
 import { withOwnSeed } from '../../core/sample';
+import { remembered } from '../../system/remembered';
 import { runBatch } from '../batch/batch';
-import { agentFor, isDataset, readDataset, taskDirFor } from '../batch/dataset';
+import { agentFor, isDataset, readDataset, taskDirFor, type Row } from '../batch/dataset';
 import { newRun, slug, type Job, type RunIdentity } from '../batch/plan';
 import { parseFlags } from '../options/flag-values';
 import {
@@ -43,6 +44,12 @@ interface Wanted {
   inputs?: Inputs | undefined;
 }
 
+/** The request of each sample, and a digest of what they share. */
+interface Checked {
+  specs: TrialSpec[];
+  content: string;
+}
+
 /** The flags win over what a row says. */
 async function rowsOf(file: string, flags: RunFlags, { tasksDir, dataDir }: Settings): Promise<Wanted[]> {
   const { known } = new Shelf(dataDir);
@@ -50,50 +57,54 @@ async function rowsOf(file: string, flags: RunFlags, { tasksDir, dataDir }: Sett
   for (const key of new Set(rows.flatMap(({ unused = [] }) => unused)))
     console.error(`The rows' "${key}" is not used. To use it, add --from-row ${key}.`);
   const home = tasksDir ?? dirname(resolve(file));
-  return rows.map((row) => ({
+  const wantedBy = (row: Row): Wanted => ({
     dir: flags.url === undefined ? taskDirFor(row, home) : row.task,
     upload: flags.url !== undefined && isTaskDir(join(home, row.task)) ? join(home, row.task) : undefined,
     name: row.task,
     flags: { ...flags, agent: flags.agent ?? agentFor(row, known), tool: flags.tool ?? row.tool_selection },
     where: row.where,
     inputs: row.inputs,
-  }));
+  });
+  // Rows that ask for the same are one object, which is checked once.
+  const alike = new Map<string, Wanted>();
+  return rows.map((row) =>
+    row.inputs
+      ? wantedBy(row)
+      : remembered(alike, JSON.stringify([row.task, row.agent, row.tool_selection]), () => wantedBy(row)),
+  );
 }
 
 function jobsFor(wanted: Wanted[], recording: Recording | undefined, settings: Settings): Job[] {
   const venue = venueOf(settings);
   const tasks = new Map<string, Task>();
-  const repeats = new Map<string, number>();
-  const jobs = wanted.flatMap(({ dir, name, upload, flags, where, inputs }) => {
+  const check = ({ dir, name, flags, where, inputs }: Wanted): Checked => {
     try {
       // A deployment checks its own tasks, and this machine need not have them.
-      const task = flags.url === undefined ? (tasks.get(dir) ?? loadTask(dir)) : undefined;
+      const task = flags.url === undefined ? remembered(tasks, dir, () => loadTask(dir)) : undefined;
       const own = hasPolicy(flags.agent ?? 'bash') ? flags : { ...flags, baseUrl: undefined };
       const spec = parseTrialRequest(
         { ...requestFrom(own, name, recording), ...inputs },
         { replay: recording !== undefined },
       );
       if (task) {
-        tasks.set(dir, task);
         assertRunnable(task, underConfig(spec, settings.pool.agent_config), venue);
         checkSelection(spec, task.environment.mcpServers.length > 0 ? undefined : settings.pool);
       }
-      // By content and not by line, so that a run goes on after rows were added or moved.
-      const content = digestOf([dir, withoutLaterDefaults(spec)]);
-      repeats.set(content, (repeats.get(content) ?? 0) + 1);
-      const row = `${content} ${repeats.get(content)}`;
-      return Array.from({ length: flags.samples }, (_, index) => ({
-        taskDir: dir,
-        upload,
-        spec: withOwnSeed(spec, index),
-        recording,
-        row,
-      }));
+      const specs = Array.from({ length: flags.samples }, (_, index) => withOwnSeed(spec, index));
+      return { specs, content: digestOf([dir, withoutLaterDefaults(spec)]) };
     } catch (error) {
       throw where !== undefined && error instanceof InputError
         ? new InputError(`${where}: ${error.message}`)
         : error;
     }
+  };
+  const [checked, repeats] = [new Map<Wanted, Checked>(), new Map<string, number>()];
+  const jobs = wanted.flatMap((each) => {
+    const { specs, content } = remembered(checked, each, () => check(each));
+    // By content and not by line, so that a run goes on after rows were added or moved.
+    repeats.set(content, (repeats.get(content) ?? 0) + 1);
+    const row = `${content} ${repeats.get(content)}`;
+    return specs.map((spec) => ({ taskDir: each.dir, upload: each.upload, spec, recording, row }));
   });
   warnOfGaps([...tasks.values()], venue);
   return jobs;

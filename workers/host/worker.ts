@@ -21,6 +21,7 @@ import type { Place, Pool } from '../../core/pool';
 import { NEWS_MS, putNews, withdrawNews, type News } from '../../store/live';
 import { Pauses } from '../../store/pauses';
 import type { Store } from '../../store/store';
+import { remembered } from '../../system/remembered';
 import { repeat } from '../../system/repeat';
 import type { Temporal } from '../../temporal/connect';
 import { hostsWithTasks } from '../../temporal/workers';
@@ -42,12 +43,6 @@ const SWEEP_MS = 5000;
 const RETENTION_MS = 600_000;
 /** Stopping needs Temporal's answer. Without it, the trials are as resumable as after a crash. */
 const STOP_TIMEOUT_MS = 10_000;
-
-function remembered<T>(known: Map<string, T>, key: string, make: () => T): T {
-  const value = known.get(key) ?? make();
-  known.set(key, value);
-  return value;
-}
 
 /** One process of a host: its Temporal workers and its chores. */
 export class HostWorker {
