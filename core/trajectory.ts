@@ -157,6 +157,14 @@ export function entriesOf<T extends Entry['type']>(entries: Entry[], type: T): E
   return entries.filter((item): item is EntryOf<T> => item.type === type);
 }
 
+/** The turn that follows a task step which has ended with these entries. */
+export const turnAfter = (entries: Entry[]): number =>
+  (entries.findLast(({ type }) => type === 'reply' || type === 'command')?.turn ?? -1) + 1;
+
+/** The files with the replies' rows of routed experts. */
+export const routingFilesIn = (entries: Entry[]): string[] =>
+  entriesOf(entries, 'reply').flatMap(({ data }) => data.tokens?.routing.map(({ file }) => file) ?? []);
+
 const partsSchema = z.array(z.object({ text: z.string().catch('') }));
 
 export function textOf({ content }: Message): string {

@@ -7,23 +7,24 @@ import { inheritedPoints, withInherited } from '../core/forks';
 import { parseInput } from '../core/parse';
 import {
   CHECKPOINT_DEFAULTS,
+  forkOfSchema,
   parseTrialId,
-  trialRequestSchema,
   type ForkOf,
   type TrialSpec,
 } from '../core/request';
 import { beginLine, readLine } from './checkpoints';
-import { readRequest } from './requests';
+import { readRequest, specIn } from './requests';
 import { FILE, type Store } from './store';
 
 /** Checkpoints are uploaded behind their trial, so that of a turn which has just begun may be on its way. */
 const UPLOAD = { waitMs: 5000, lookMs: 100 };
 
-const specSchema = z.object(trialRequestSchema.shape);
+const namesParent = z.object({ fork_of: z.looseObject({}) });
+const forkOnly = z.object({ fork_of: forkOfSchema });
 
 async function specOf(store: Store, id: string): Promise<TrialSpec | null> {
   const stored = await readRequest(store, id);
-  return stored && parseInput(specSchema, stored.request, `The request of "${id}"`);
+  return stored && specIn(stored, id);
 }
 
 const noParent = (store: Store, { trial }: ForkOf): InputError =>
@@ -31,8 +32,7 @@ const noParent = (store: Store, { trial }: ForkOf): InputError =>
 
 /** A fork's request, with what it leaves out filled in. Any other is given back as it is. */
 export async function completeFork(store: Store, id: string, request: unknown): Promise<unknown> {
-  if (!z.object({ fork_of: z.looseObject({}) }).safeParse(request).success) return request;
-  const forkOnly = z.object({ fork_of: trialRequestSchema.shape.fork_of.unwrap() });
+  if (!namesParent.safeParse(request).success) return request;
   const { fork_of } = parseInput(forkOnly, request, 'Invalid request');
   // Sending a request again must be safe even when the parent has gone.
   const parent = (await specOf(store, fork_of.trial)) ?? (await specOf(store, parseTrialId(id)));

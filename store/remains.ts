@@ -1,5 +1,4 @@
 /** What the store has of a trial's sandbox, for `trialflow shell`. */
-import { z } from 'zod';
 import {
   hasFiles,
   listTurns,
@@ -11,11 +10,10 @@ import {
 } from '../core/checkpoints';
 import { InputError } from '../core/errors';
 import { REMOVED } from '../core/forks';
-import { parseInput } from '../core/parse';
-import { trialRequestSchema, type TrialSpec } from '../core/request';
+import type { TrialSpec } from '../core/request';
 import type { TrialResult } from '../core/result';
 import { readLine } from './checkpoints';
-import { readRequest } from './requests';
+import { readRequest, specIn } from './requests';
 import { FILE, readResult, type Store } from './store';
 import { readWork } from './work';
 
@@ -29,8 +27,6 @@ export interface Remains {
   /** Where this falls short of the sandbox as the trial left it. */
   notes: string[];
 }
-
-const specSchema = z.object(trialRequestSchema.shape);
 
 type Choice = { points?: Point[]; notes: string[] };
 
@@ -89,11 +85,7 @@ export async function readRemains(store: Store, id: string, turn: number | undef
   const ground = line?.ground;
   if (points && !ground) throw new InputError(`${store.location} has lost the checkpoints of "${id}".`);
 
-  const spec = parseInput(
-    specSchema,
-    request?.request ?? (await readWork(store, id)),
-    `The request of "${id}"`,
-  );
+  const spec = specIn(request ?? { request: await readWork(store, id) }, id);
   const variables = Object.entries(spec.env ?? {});
   const secrets = variables.flatMap(([name, value]) => (value === REMOVED ? name : []));
   if (secrets.length > 0) notes.push(`Secrets are not stored, so these are unset: ${secrets.join(', ')}.`);

@@ -1,7 +1,8 @@
 /** What each trial and group was asked for. */
 import { z } from 'zod';
 import { REMOVED } from '../core/forks';
-import type { TrialSpec } from '../core/request';
+import { parseInput } from '../core/parse';
+import { trialRequestSchema, type TrialSpec } from '../core/request';
 import { VERSION } from '../system/version';
 import { FILE, readStored, type Store } from './store';
 
@@ -46,3 +47,9 @@ export function writeRequest(
 
 export const readRequest = (store: Store, id: string): Promise<StoredRequest | null> =>
   readStored(store, id, FILE.request, storedRequestSchema);
+
+const specSchema = z.object(trialRequestSchema.shape);
+
+/** The stored request of `id` as a trial's. Other keys, such as a group's, are dropped. */
+export const specIn = ({ request }: Pick<StoredRequest, 'request'>, id: string): TrialSpec =>
+  parseInput(specSchema, request, `The request of "${id}"`);

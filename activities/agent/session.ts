@@ -5,6 +5,7 @@ import type { StopReason } from '../../core/result';
 import {
   entriesOf,
   messagesOf,
+  turnAfter,
   type CommandRun,
   type Entry,
   type EntryData,
@@ -75,8 +76,7 @@ export class Session {
   private unrecordedMs = 0;
 
   constructor(private readonly parts: SessionParts) {
-    const last = parts.journal.earlier.findLast(({ type }) => type === 'reply' || type === 'command');
-    this.turn = last ? last.turn + 1 : 0;
+    this.turn = turnAfter(parts.journal.earlier);
     this.captures = new Captures(parts, () => ({
       toCutoffMs: this.cutoffAt - Date.now(),
       ownMs: this.ownTimeLeftMs(),

@@ -5,7 +5,7 @@ import { digestOf } from '../../core/digest';
 import { clip, messageOf, TrialError } from '../../core/errors';
 import type { AgentEnd, StepFindings } from '../../core/outcome';
 import { CHECKPOINT_DEFAULTS, type TrialSpec } from '../../core/request';
-import { entriesOf, type Entry } from '../../core/trajectory';
+import { entriesOf, turnAfter, type Entry } from '../../core/trajectory';
 import { SandboxLostError, type Sandbox } from '../sandbox/sandbox';
 import type { Attempt } from '../state/attempt';
 import type { Carry, Spool } from '../state/spool';
@@ -128,8 +128,7 @@ export class Checkpointer {
   ): Promise<void> {
     const { spec, context } = this.parts;
     if (!spec.checkpoints || (this.carry?.last.end && this.carry.last.step >= context.taskStep)) return;
-    const played = moment.entries.findLast(({ type }) => type === 'reply' || type === 'command');
-    const turn = played ? played.turn + 1 : 0;
+    const turn = turnAfter(moment.entries);
     const taken: Taken =
       broken?.usable === false
         ? { state: 'spent', why: `the sandbox broke: ${broken.detail}`, bytes: 0 }

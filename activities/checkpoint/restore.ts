@@ -5,7 +5,7 @@ import type { Checkpoint, Ground, Point } from '../../core/checkpoints';
 import { sha256 } from '../../core/digest';
 import { InputError } from '../../core/errors';
 import { DamagedError } from '../../core/stored';
-import { entriesOf, type Entry } from '../../core/trajectory';
+import { entriesOf, routingFilesIn, type Entry } from '../../core/trajectory';
 import { readCheckpoint } from '../../store/checkpoints';
 import type { Store } from '../../store/store';
 import { sh } from '../sandbox/shell';
@@ -31,7 +31,7 @@ export function readCheckpoints(store: Store, points: Point[]): Promise<Stored[]
 export async function readRouting(store: Store, checkpoints: Stored[]): Promise<Map<string, Buffer>> {
   const found = new Map<string, Buffer>();
   for (const { folder, entries } of checkpoints)
-    for (const { file } of entriesOf(entries, 'reply').flatMap(({ data }) => data.tokens?.routing ?? [])) {
+    for (const file of routingFilesIn(entries)) {
       const rows = await store.get(folder, file);
       if (!rows) throw new DamagedError(`${store.location}/${folder}/${file} is missing`);
       found.set(file, rows);

@@ -1,7 +1,7 @@
 import { setTimeout as sleep } from 'node:timers/promises';
 import type { Ground, Line, Point } from '../../core/checkpoints';
 import { messageOf } from '../../core/errors';
-import { entriesOf } from '../../core/trajectory';
+import { routingFilesIn } from '../../core/trajectory';
 import { editLine, readLine } from '../../store/checkpoints';
 import type { Store } from '../../store/store';
 import type { Markers } from '../state/markers';
@@ -69,10 +69,8 @@ export class Uploads {
       const { carry, checkpoint } = spool.read(number) ?? {};
       const files = Object.values(checkpoint?.layer ?? {}).map(({ file }) => file);
       if (carry && checkpoint) {
-        const routing = entriesOf(checkpoint.entries, 'reply').flatMap(
-          ({ data }) => data.tokens?.routing ?? [],
-        );
-        for (const { file } of routing) await store.put(folder, file, await markers.readRouting(file));
+        for (const file of routingFilesIn(checkpoint.entries))
+          await store.put(folder, file, await markers.readRouting(file));
         for (const file of files) await store.upload(folder, file, spool.path(file));
         const point: Point = { ...carry.last, folder, file: `${stay}.${number}.json` };
         await store.put(folder, point.file, JSON.stringify(checkpoint));

@@ -1,15 +1,13 @@
-import { z } from 'zod';
 import { assertReachable, keyFor } from '../../activities/policy/http';
 import { digestOf } from '../../core/digest';
 import { InputError } from '../../core/errors';
 import { withoutLaterDefaults } from '../../core/identity';
-import { parseInput } from '../../core/parse';
-import { parseTrialId, trialRequestSchema, type TrialSpec } from '../../core/request';
+import { parseTrialId, type TrialSpec } from '../../core/request';
 import { withOwnSeed } from '../../core/sample';
 import { valueLines } from '../../reports/text';
 import { inheritanceOf } from '../../store/forks';
 import { openStore } from '../../store/open';
-import { readRequest } from '../../store/requests';
+import { readRequest, specIn } from '../../store/requests';
 import type { Store } from '../../store/store';
 import { variable } from '../../system/variable';
 import { runBatch } from '../batch/batch';
@@ -31,7 +29,7 @@ async function parentOf(id: string, store: Store, gateway: GatewayRunner | undef
     );
   if ('n' in stored.request)
     throw new InputError(`"${id}" is a group. Fork one of its trials, such as "${id}.0".`);
-  return parseInput(z.object(trialRequestSchema.shape), stored.request, `The request of "${id}"`);
+  return specIn(stored, id);
 }
 
 /** Whoever ran the parent chose its endpoint, so that gets the user's key only if the user names it. */
