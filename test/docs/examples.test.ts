@@ -106,7 +106,7 @@ test('a dataset, its report and its export', async () => {
   expect(readdirSync(inCwd('jobs', 'train')).filter((name) => name.startsWith('hello'))).toHaveLength(8);
 });
 
-const configured = example('docs/agent-configs.md', '--agent-config');
+const configured = example('docs/bash-agent.md', '--agent-config');
 test('a mini-swe-agent config', async () => {
   expect(await configured()).toMatch(/scored +1 .*gateway ready/s);
   expect(policy.calls.at(-1).body.messages[0].content).toBe('From the config.');
