@@ -15,7 +15,7 @@ import { Terminal } from './terminal';
 
 /** Lines that install something, or need a GPU, a trainer or a peer. The trainers' own tests read theirs from the manual. */
 const NOT_RUN =
-  /^(sudo |pip |harbor run |mini --env|micromamba |npm |python |VLLM_|TRIALFLOW_TEST_|(\.ci\/with-cluster )?npx tsx bench\/|trialflow serve --tasks-dir examples\/tasks &$)/;
+  /^(sudo |pip |harbor run |mini --env|micromamba |npm |python |VLLM_|(\.ci\/with-cluster )?npx tsx bench\/|trialflow serve --tasks-dir examples\/tasks &$)/;
 /** These need a cluster, or change the machine. The cluster's suites take the same steps. */
 const ELSEWHERE = ['docs/kubernetes.md', 'docs/deploy.md'];
 const SHELL = blocks(/^sh$/)
