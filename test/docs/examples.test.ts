@@ -76,7 +76,7 @@ afterAll(async () => {
 });
 
 const firstRun = example('README.md', 'doctor');
-test('a first run on your own tasks', async () => {
+test('a first run with a model', async () => {
   const output = await firstRun({ TRIAL_ID: LATEST });
   expect(output).toContain('8 of 8 scored, mean reward 1');
   expect(output).toContain('+hello');
