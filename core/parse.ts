@@ -29,3 +29,11 @@ export function parseJson(text: string, what: string): unknown {
     throw new InputError(`${what} is not valid JSON: ${messageOf(error)}`);
   }
 }
+
+export function jsonOrNull(text: string): unknown {
+  try {
+    return JSON.parse(text);
+  } catch {
+    return null;
+  }
+}

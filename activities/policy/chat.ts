@@ -1,9 +1,10 @@
 import { z } from 'zod';
 import { clip } from '../../core/errors';
+import { jsonOrNull } from '../../core/parse';
 import type { Message } from '../../core/trajectory';
 import { readCompletion, type Room } from './completion';
 import { EndpointPolicy, withFeasibleMinimum, type Exchange } from './endpoint';
-import { errorIn, jsonOrNull, withoutTrailingSlash, type HttpReply } from './http';
+import { errorIn, withoutTrailingSlash, type HttpReply } from './http';
 import { namesMalformedCall, refusesMalformedCall } from './malformed';
 import { overflowIn } from './overflow';
 import type { PolicyRequest } from './policy';

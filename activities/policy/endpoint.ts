@@ -1,9 +1,10 @@
 import { setTimeout as sleep } from 'node:timers/promises';
 import { clip, messageOf, TrialError } from '../../core/errors';
+import { jsonOrNull } from '../../core/parse';
 import type { PolicySpec } from '../../core/request';
 import type { Reply } from '../../core/trajectory';
 import { WorkClock } from '../../system/work-clock';
-import { answers, call, jsonOrNull, withoutTrailingSlash, type HttpReply } from './http';
+import { answers, call, withoutTrailingSlash, type HttpReply } from './http';
 import type { Policy, PolicyAnswer, PolicyRequest, Refused } from './policy';
 
 const TRANSIENT_STATUSES = [408, 425, 429];

@@ -3,7 +3,10 @@ import { connect } from 'node:net';
 import { EnvHttpProxyAgent, request } from 'undici';
 import { z } from 'zod';
 import { InputError, messageOf } from '../../core/errors';
+import { jsonOrNull } from '../../core/parse';
 import { WorkClock } from '../../system/work-clock';
+
+export { jsonOrNull };
 
 // A generation can take far longer than the five minutes after which fetch gives up. Callers set their own limits.
 // HTTP_PROXY is left out: plain HTTP is how a cluster's own engines are reached, which a proxy for downloads cannot.
@@ -15,11 +18,6 @@ export const dispatcher = new EnvHttpProxyAgent({
 });
 
 const PROBE_MS = 3000;
-
-export interface Endpoint {
-  baseUrl: string;
-  key?: string;
-}
 
 export interface HttpReply {
   status: number;
@@ -55,14 +53,6 @@ export async function call(
     text: safe,
     retryAfterMs: 1000 * (Number(reply.headers['retry-after']) || 0),
   };
-}
-
-export function jsonOrNull(text: string): unknown {
-  try {
-    return JSON.parse(text);
-  } catch {
-    return null;
-  }
 }
 
 const failed = z.object({

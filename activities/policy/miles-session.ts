@@ -1,11 +1,12 @@
 import { isDeepStrictEqual } from 'node:util';
 import { z } from 'zod';
 import { clip, TrialError } from '../../core/errors';
+import { jsonOrNull } from '../../core/parse';
 import { messageSchema, type Message } from '../../core/trajectory';
 import { ChatPolicy } from './chat';
 import { readCompletion } from './completion';
 import type { Exchange } from './endpoint';
-import { call, jsonOrNull, type HttpReply } from './http';
+import { call, type HttpReply } from './http';
 import type { PolicyAnswer, PolicyRequest } from './policy';
 
 const CLOSING_MS = 2000;

@@ -1,6 +1,7 @@
 /** Tells whether an endpoint's error says that the conversation is too long. No engine has a stable code or status for it. */
+import { jsonOrNull } from '../../core/parse';
 import type { Message } from '../../core/trajectory';
-import { jsonOrNull, type HttpReply } from './http';
+import type { HttpReply } from './http';
 
 /** A space stands for whatever joins two words, in prose or in a code such as `context_length_exceeded`. Its bound keeps a search linear. */
 const anyOf = (phrases: string[]): RegExp =>

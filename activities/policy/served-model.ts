@@ -5,10 +5,11 @@
  * engine nothing for a minute. So one trial goes first, and the worker's other trials use what its call has shown.
  */
 import { setTimeout as sleep } from 'node:timers/promises';
+import { jsonOrNull } from '../../core/parse';
 import { untilAborted } from '../../system/shared-work';
 import type { EndpointOptions } from './endpoint';
 import type { Description, Engine } from './engines/engine';
-import { call, jsonOrNull } from './http';
+import { call } from './http';
 
 /** The engine may be restarted with other settings. */
 const FRESH_MS = 60_000;

@@ -1,11 +1,12 @@
 import { randomUUID } from 'node:crypto';
 import { digestOf } from '../../core/digest';
 import { clip, messageOf, TrialError } from '../../core/errors';
+import { jsonOrNull } from '../../core/parse';
 import type { TrialSpec } from '../../core/request';
 import type { Message, Reply, TurnTokens } from '../../core/trajectory';
 import { EndpointPolicy, withFeasibleMinimum, type EndpointOptions, type Exchange } from './endpoint';
 import type { Engine, Generation, GenerationRequest } from './engines/engine';
-import { errorIn, jsonOrNull, withoutTrailingSlash } from './http';
+import { errorIn, withoutTrailingSlash } from './http';
 import { overflowIn } from './overflow';
 import type { PolicyAnswer, PolicyRequest } from './policy';
 import { ServedModel } from './served-model';

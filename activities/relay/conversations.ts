@@ -7,9 +7,9 @@
 import { createHash } from 'node:crypto';
 import { z } from 'zod';
 import { InputError } from '../../core/errors';
+import { jsonOrNull } from '../../core/parse';
 import { nodesIn, pathTo, type Node } from '../../core/sequences';
 import { textOf, type Entry, type EntryData, type Message, type Reply } from '../../core/trajectory';
-import { jsonOrNull } from '../policy/http';
 import type { PolicyRequest } from '../policy/policy';
 import type { Asked, Said, Told } from './dialects/dialect';
 import { messageOf, tidy, toolOf, type Line } from './tidy';

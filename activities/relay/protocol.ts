@@ -1,6 +1,6 @@
 /** What a worker and the relay say to each other: a line of JSON for each frame, and after a call's line its body. A running relay may meet a later release's worker. */
 import { z } from 'zod';
-import { jsonOrNull } from '../policy/http';
+import { jsonOrNull } from '../../core/parse';
 
 /** For one request's body, and for all that are under way. */
 export const LIMITS = { bytes: 16 * 2 ** 20, allBytes: 64 * 2 ** 20, calls: 256 };

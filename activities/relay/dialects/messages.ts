@@ -1,7 +1,6 @@
 /** Anthropic's Messages. */
 import { z } from 'zod';
-import { parseInput } from '../../../core/parse';
-import { jsonOrNull } from '../../policy/http';
+import { jsonOrNull, parseInput } from '../../../core/parse';
 import { contentSchema, namedEvent, type Dialect, type Said, type Told } from './dialect';
 
 const blockSchema = z.looseObject({

@@ -1,8 +1,7 @@
 /** OpenAI's Responses. */
 import { z } from 'zod';
 import { InputError } from '../../../core/errors';
-import { parseInput } from '../../../core/parse';
-import { jsonOrNull } from '../../policy/http';
+import { jsonOrNull, parseInput } from '../../../core/parse';
 import {
   contentSchema,
   namedEvent,

@@ -6,6 +6,7 @@ import { delimiter, join, resolve } from 'node:path';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { z } from 'zod';
 import { InputError, messageOf } from '../../../core/errors';
+import { jsonOrNull } from '../../../core/parse';
 import type { KubernetesSettings } from '../../../core/pool';
 import { variable } from '../../../system/variable';
 
@@ -135,9 +136,5 @@ export class Cluster {
 
 /** A proxy in front of the API server answers in words of its own. */
 function statusIn(body: unknown): z.output<typeof statusSchema> | undefined {
-  try {
-    return statusSchema.parse(typeof body === 'string' ? JSON.parse(body) : body);
-  } catch {
-    return undefined;
-  }
+  return statusSchema.safeParse(typeof body === 'string' ? jsonOrNull(body) : body).data;
 }

@@ -4,6 +4,7 @@ import { PassThrough, Writable } from 'node:stream';
 import type { WebSocket } from 'ws';
 import { z } from 'zod';
 import { messageOf } from '../../../core/errors';
+import { jsonOrNull } from '../../../core/parse';
 import { WorkClock } from '../../../system/work-clock';
 import { CutOffError, RUNNER_ARGV, RunnerGoneError, type Channel } from '../runner';
 import type { Cluster } from './cluster';
@@ -22,7 +23,6 @@ const statusSchema = z.object({
   reason: z.string().optional(),
   message: z.string().default(''),
 });
-type Status = z.output<typeof statusSchema>;
 
 /** The runtime reached a running container, which could not start the shell. */
 const REFUSED = /OCI runtime exec failed(?!.*stopped)/s;
@@ -166,12 +166,8 @@ export class Exec implements Channel {
   }
 
   private finish(bytes: Buffer): void {
-    let status: Status;
-    try {
-      status = statusSchema.parse(JSON.parse(bytes.toString()));
-    } catch {
-      return this.close(new CutOffError(bytes.toString()));
-    }
+    const status = statusSchema.safeParse(jsonOrNull(bytes.toString())).data;
+    if (!status) return this.close(new CutOffError(bytes.toString()));
     if (status.reason === 'NonZeroExitCode') return this.close();
     if (status.status === 'Success')
       return this.close(

@@ -1,4 +1,5 @@
 /** Reads a Dockerfile, for building without Docker. */
+import { jsonOrNull } from '../../../core/parse';
 
 export interface Instruction {
   line: number;
@@ -100,12 +101,8 @@ export const splitWords = (text: string): string[] =>
 
 /** The words of an instruction's JSON form, if it has that. */
 export function jsonWords(text: string): string[] | undefined {
-  try {
-    const parsed: unknown = JSON.parse(text);
-    return Array.isArray(parsed) && parsed.every((word) => typeof word === 'string') ? parsed : undefined;
-  } catch {
-    return undefined;
-  }
+  const parsed = jsonOrNull(text);
+  return Array.isArray(parsed) && parsed.every((word) => typeof word === 'string') ? parsed : undefined;
 }
 
 type Variables = Record<string, string>;
