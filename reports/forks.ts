@@ -6,6 +6,7 @@ import { groupBy } from '../core/scoreboard';
 import { passOver } from '../core/stored';
 import { readRequest } from '../store/requests';
 import { readGroup, readResult, type Store } from '../store/store';
+import { remembered } from '../system/remembered';
 import type { Branch, Family, Relative } from './data';
 
 /** A search can make thousands. The trial's own forks come first, and then its nearest relatives. */
@@ -22,18 +23,14 @@ const deleted = (id: string): Kin => ({ id, status: 'deleted', reward: null });
 const isAfter = (fork: Kin, parent: Kin): boolean =>
   !fork.submitted_at || !parent.submitted_at || fork.submitted_at >= parent.submitted_at;
 
-function remembered<T>(read: (id: string) => Promise<T>): (id: string) => Promise<T> {
+function readingOnce<T>(read: (id: string) => Promise<T>): (id: string) => Promise<T> {
   const known = new Map<string, Promise<T>>();
-  return (id) => {
-    const value = known.get(id) ?? read(id);
-    known.set(id, value);
-    return value;
-  };
+  return (id) => remembered(known, id, () => read(id));
 }
 
 /** It reads each record once, so it is for one page or one request. */
 export class Families {
-  private readonly kin = remembered(async (id): Promise<Kin> => {
+  private readonly kin = readingOnce(async (id): Promise<Kin> => {
     const result = await readResult(this.store, id).catch(unreadable);
     if (result) {
       const { status, reward, fork_of, group, submitted_at } = result;
@@ -44,7 +41,7 @@ export class Families {
     return stored ? { id, status: 'running', reward: null, fork_of } : deleted(id);
   });
 
-  private readonly valueOf = remembered(
+  private readonly valueOf = readingOnce(
     async (group) => (await readGroup(this.store, group).catch(unreadable))?.value,
   );
 

@@ -12,6 +12,7 @@ import { labelTerms } from '../core/names';
 import type { TrialResult } from '../core/result';
 import { rowOf, type StepRow, type TaskTally, type TrialRow } from '../core/rows';
 import { passOver } from '../core/stored';
+import { remembered } from '../system/remembered';
 import { FILE, readResult, type Store } from './store';
 
 const PARENT = "json_extract(json, '$.fork_of.trial')";
@@ -233,9 +234,7 @@ export class TrialIndex {
   }
 
   private prepared(sql: string): Database.Statement {
-    const statement = this.statements.get(sql) ?? this.db.prepare(sql);
-    this.statements.set(sql, statement);
-    return statement;
+    return remembered(this.statements, sql, () => this.db.prepare(sql));
   }
 
   private all<Row>(sql: string, ...values: Value[]): Row[] {

@@ -9,7 +9,7 @@ const valuesOf = (output: string, pattern: RegExp): string[][] =>
   [...output.matchAll(pattern)].map((match) => match.slice(1));
 
 /** The image's own processes and the set-up's. A new sandbox has started them before any file is put back. */
-export class Services {
+class Services {
   constructor(
     /** The files that they write, and whether they read them too. */
     readonly open: Map<string, boolean>,

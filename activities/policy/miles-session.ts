@@ -1,6 +1,6 @@
 import { isDeepStrictEqual } from 'node:util';
 import { z } from 'zod';
-import { clip, TrialError } from '../../core/errors';
+import { clip, codeOf, TrialError } from '../../core/errors';
 import { jsonOrNull } from '../../core/parse';
 import { messageSchema, type Message } from '../../core/trajectory';
 import { ChatPolicy } from './chat';
@@ -101,8 +101,7 @@ export class MilesSessionPolicy extends ChatPolicy {
       if (earlier) return earlier;
     }
     const outcome = await super.exchange(request, signal).catch((error: unknown) => {
-      if (!(error instanceof TrialError) && (error as { code?: string }).code !== 'ECONNREFUSED')
-        this.doubt(request);
+      if (!(error instanceof TrialError) && codeOf(error) !== 'ECONNREFUSED') this.doubt(request);
       throw error;
     });
     if ('transient' in outcome && outcome.outcomeUnknown) this.doubt(request);

@@ -1,5 +1,6 @@
 /** The tools that need no set-up. They ask nothing of a sandbox but bash and coreutils. */
 import { z } from 'zod';
+import { withoutNul } from '../../core/inputs';
 import type { CommandRun } from '../../core/trajectory';
 import { sh } from '../sandbox/shell';
 import { BASH_TOOL, observation } from './bash';
@@ -10,8 +11,7 @@ import { BadArguments, jsonSchemaOf, parseArguments, type Call, type Tool } from
 const CHUNK_BYTES = 384_000;
 const MAX_EDIT_BYTES = 4_000_000;
 
-const text = z.string().refine((value) => !value.includes('\0'), 'must hold no NUL character');
-const path = text
+const path = withoutNul
   .refine((value) => value !== '', 'must not be empty')
   .describe('Absolute, or relative to the working directory.');
 const line = z
@@ -107,8 +107,10 @@ const editFile = (): Tool =>
     z.strictObject({
       action: z.enum(['create', 'replace']),
       path,
-      old_text: text.optional().describe('For replace: text that occurs exactly once in the file.'),
-      new_text: text.describe('For create, the whole file. For replace, what takes the place of old_text.'),
+      old_text: withoutNul.optional().describe('For replace: text that occurs exactly once in the file.'),
+      new_text: withoutNul.describe(
+        'For create, the whole file. For replace, what takes the place of old_text.',
+      ),
     }),
     async ({ action, path, old_text, new_text }, call) => {
       if (action === 'replace') {

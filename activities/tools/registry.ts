@@ -4,6 +4,7 @@ import { InputError } from '../../core/errors';
 import { parseInput } from '../../core/parse';
 import type { Pool } from '../../core/pool';
 import { selectedTools, type TrialSpec } from '../../core/request';
+import { remembered } from '../../system/remembered';
 import { readYaml } from '../../system/yaml';
 import { BUILTIN_NAMES, ENTRY_SCHEMAS, namesIn, type ToolEntry } from './entries';
 
@@ -48,10 +49,7 @@ const registries = new Map<string, ToolRegistry>();
 
 /** Read once for each pool, so that an edit reaches no trial before a restart has checked it. */
 export function registryOf({ task_queue, tools_file }: Pool): ToolRegistry {
-  const key = JSON.stringify([task_queue, tools_file]);
-  const registry = registries.get(key) ?? readRegistry(tools_file);
-  registries.set(key, registry);
-  return registry;
+  return remembered(registries, JSON.stringify([task_queue, tools_file]), () => readRegistry(tools_file));
 }
 
 /** Refuses a name that does not exist. Without a pool, the tool agent's selection is left to the host that admits it. */

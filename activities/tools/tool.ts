@@ -1,5 +1,6 @@
 import { z } from 'zod';
 import { clip, InputError } from '../../core/errors';
+import { MAX_ENV_BYTES } from '../../core/inputs';
 import { parseInput } from '../../core/parse';
 import type { CommandRun, Message } from '../../core/trajectory';
 
@@ -68,12 +69,10 @@ export function withoutDialect(schema: object): Signature['parameters'] {
   return Object.fromEntries(Object.entries(schema).filter(([key]) => key !== '$schema'));
 }
 
-/** Linux allows 128 KiB for one variable, and a variable ends at a NUL. */
-const MAX_VARIABLE_BYTES = 100_000;
-
+/** A variable ends at a NUL. */
 export function checkVariables(env: Record<string, string>): void {
   const values = Object.values(env).join('');
   if (values.includes('\0')) throw new BadArguments('An argument holds a NUL character, so nothing ran');
-  if (Buffer.byteLength(values) > MAX_VARIABLE_BYTES)
-    throw new BadArguments(`The arguments are longer than ${MAX_VARIABLE_BYTES} bytes, so nothing ran`);
+  if (Buffer.byteLength(values) > MAX_ENV_BYTES)
+    throw new BadArguments(`The arguments are longer than ${MAX_ENV_BYTES} bytes, so nothing ran`);
 }

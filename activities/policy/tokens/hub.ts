@@ -4,7 +4,8 @@ import { dirname, join } from 'node:path';
 import { fetch } from 'undici';
 import { InputError } from '../../../core/errors';
 import { renameUnlessThere } from '../../../system/files';
-import { dispatcher } from '../http';
+import { variable } from '../../../system/variable';
+import { dispatcher, withoutTrailingSlash } from '../http';
 import { TIKTOKEN_FILES } from './tiktoken';
 
 const OPTIONAL_FILES = ['tokenizer_config.json', 'chat_template.jinja', 'generation_config.json'];
@@ -33,7 +34,7 @@ export async function downloadTokenizer(id: string, dataDir: string): Promise<st
 }
 
 async function download(id: string, file: string): Promise<Buffer | undefined> {
-  const endpoint = (process.env.HF_ENDPOINT || 'https://huggingface.co').replace(/\/+$/, '');
+  const endpoint = withoutTrailingSlash(variable('HF_ENDPOINT') ?? 'https://huggingface.co');
   const token = process.env.HF_TOKEN;
   const fault = (why: string, cause?: unknown): Error =>
     new Error(`Could not download ${file} of the tokenizer "${id}": ${why}`, { cause });

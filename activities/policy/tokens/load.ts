@@ -1,6 +1,6 @@
 import { stat } from 'node:fs/promises';
 import { join } from 'node:path';
-import { InputError } from '../../../core/errors';
+import { InputError, messageOf } from '../../../core/errors';
 import type { PolicySpec } from '../../../core/request';
 import { ChatTemplate } from './chat-template';
 import type { ChatTokenizer } from './chat-tokenizer';
@@ -42,7 +42,7 @@ export function loadTokenizer(
       // The user will mend the folder and try again.
       vocabularies.delete(source);
       throw new InputError(
-        `The chat template of "${name}" cannot be extended safely: ${(error as Error).message}. ` +
+        `The chat template of "${name}" cannot be extended safely: ${messageOf(error)}. ` +
           'Put a corrected copy in --tokenizers-dir, or use policy.api "chat"',
       );
     }
@@ -53,7 +53,7 @@ async function loadVocabulary(name: string, places: TokenizerPlaces): Promise<Lo
   const files = await readTokenizerFiles(await locate(name, places), name);
   const vocabulary = await Vocabulary.load(files).catch((error: unknown) => {
     throw new InputError(
-      `The tokenizer "${name}" has a tokenizer.json that cannot be used: ${(error as Error).message}`,
+      `The tokenizer "${name}" has a tokenizer.json that cannot be used: ${messageOf(error)}`,
     );
   });
   return { files, vocabulary };

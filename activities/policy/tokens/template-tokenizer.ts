@@ -1,5 +1,5 @@
 import { z } from 'zod';
-import { InputError } from '../../../core/errors';
+import { InputError, messageOf } from '../../../core/errors';
 import type { ToolFormat } from '../../../core/request';
 import type { Message } from '../../../core/trajectory';
 import { callsOf, withKimiIds } from './call-ids';
@@ -107,9 +107,7 @@ export class TemplateTokenizer implements ChatTokenizer {
     try {
       return render();
     } catch (error) {
-      throw new InputError(
-        `The chat template of "${this.name}" cannot take ${what}: ${(error as Error).message}`,
-      );
+      throw new InputError(`The chat template of "${this.name}" cannot take ${what}: ${messageOf(error)}`);
     }
   }
 

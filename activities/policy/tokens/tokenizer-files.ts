@@ -1,7 +1,7 @@
 import { readFile } from 'node:fs/promises';
 import { join } from 'node:path';
 import { z } from 'zod';
-import { InputError, messageOf } from '../../../core/errors';
+import { codeOf, InputError, messageOf } from '../../../core/errors';
 import { fromTiktoken, TIKTOKEN_FILES } from './tiktoken';
 
 const tokenizerSchema = z.looseObject({
@@ -34,7 +34,7 @@ export async function readTokenizerFiles(dir: string, name: string): Promise<Tok
   const refuse = (why: string): InputError => new InputError(`The tokenizer "${name}" ${why}`);
   const text = (file: string): Promise<string | undefined> =>
     readFile(join(dir, file), 'utf8').catch((error: unknown) => {
-      if ((error as NodeJS.ErrnoException).code === 'ENOENT') return undefined;
+      if (codeOf(error) === 'ENOENT') return undefined;
       throw error;
     });
   const json = async <T>(file: string, schema: z.ZodType<T>): Promise<T | undefined> => {

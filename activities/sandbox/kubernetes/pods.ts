@@ -3,6 +3,7 @@ import type { V1Pod } from '@kubernetes/client-node';
 import { EventEmitter, once } from 'node:events';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { messageOf } from '../../../core/errors';
+import { remembered } from '../../../system/remembered';
 import { untilAborted } from '../../../system/shared-work';
 import { backoffMs, nullIf, type Cluster } from './cluster';
 
@@ -66,10 +67,7 @@ export class Pods {
 
   /** For a pod that a request has answered with. */
   follow(pod: V1Pod): Followed {
-    const uid = pod.metadata?.uid ?? '';
-    const followed = this.byUid.get(uid) ?? new Followed(pod);
-    this.byUid.set(uid, followed);
-    return followed;
+    return remembered(this.byUid, pod.metadata?.uid ?? '', () => new Followed(pod));
   }
 
   /** The watch may be behind, and a verdict must not rest on that. */

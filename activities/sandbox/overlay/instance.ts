@@ -204,7 +204,7 @@ export class Instance {
 
 /** The launcher gave up. An image without bash is the task's fault, and anything else the machine's. */
 class LaunchError extends TrialError {
-  constructor(readonly detail: string) {
+  constructor(detail: string) {
     const lacksBash = /(bash|env)\W+(No such file|not found)/i.test(detail);
     super(
       lacksBash ? 'task' : 'sandbox',
