@@ -1,18 +1,8 @@
 import type { TestCounts } from './credit/utility';
 import type { Credit, Retry, StopReason, TrialResult, Usage } from './result';
+import type { EntryData } from './trajectory';
 
-export interface AgentEnd {
-  stop_reason: StopReason;
-  /** Set with `sandbox_broken`. A sandbox that is still `usable` gets verified. */
-  broken?: { detail: string; usable: boolean };
-  /** The trial's deadline stopped the agent before its own limit did. */
-  cut_short?: boolean;
-  login_shell?: boolean;
-  /** Why this ending is the policy's own, where that was in question. */
-  evidence?: string;
-  /** Why an external agent counts as left by its owner. The trial is then aborted. */
-  abandoned?: string;
-}
+export type AgentEnd = EntryData['end'];
 
 export interface Verdict {
   rewards: Record<string, number>;

@@ -42,6 +42,10 @@ export function pathTo(node: Node | undefined): Node[] {
   return path.reverse();
 }
 
+/** What a program sent before each reply, and the reply. */
+export const messagesAlong = (path: Node[]): Message[] =>
+  path.flatMap(({ request, reply }) => [...(request?.messages ?? []), reply.message]);
+
 /** At a fork the longer side keeps the turns before it, so that a reply which the program threw away does not split a run in two. */
 function chainsOf(nodes: Node[]): Node[][] {
   const heirs = new Map<Node, { heir: Node; length: number }>();

@@ -1,9 +1,20 @@
 /** The rules of a task with [[steps]], which are Harbor's. */
 import type { Verdict } from './outcome';
+import type { Entry } from './trajectory';
 
 export interface StepPlan {
   strategy: 'mean' | 'final';
   steps: { name: string; min_reward: Record<string, number> }[];
+}
+
+/** Each of a task's steps closes with an `end`. */
+export function entriesByStep(entries: Entry[]): Entry[][] {
+  const steps: Entry[][] = [[]];
+  for (const entry of entries) {
+    steps.at(-1)?.push(entry);
+    if (entry.type === 'end') steps.push([]);
+  }
+  return steps;
 }
 
 /** A key that the verdict lacks misses any threshold. */

@@ -97,10 +97,14 @@ const snapshot = z.union([
 
 const end = z.object({
   stop_reason: stopReasonSchema,
+  /** Set with `sandbox_broken`. A sandbox that is still `usable` gets verified. */
   broken: z.object({ detail: z.string(), usable: z.boolean() }).optional(),
+  /** The trial's deadline stopped the agent before its own limit did. */
   cut_short: z.boolean().optional(),
+  /** Why this ending is the policy's own, where that was in question. */
   evidence: z.string().optional(),
   login_shell: z.boolean().optional(),
+  /** Why an external agent counts as left by its owner. The trial is then aborted. */
   abandoned: z.string().optional(),
 });
 
@@ -171,6 +175,10 @@ export function textOf({ content }: Message): string {
   if (typeof content === 'string') return content;
   const parts = partsSchema.safeParse(content);
   return parts.success ? parts.data.map((part) => part.text).join('') : '';
+}
+
+export function reasoningOf(message: Message): string | undefined {
+  return [message.reasoning_content, message.reasoning].find((value) => typeof value === 'string');
 }
 
 /** The conversation, as the policy saw it. Where a program had several, their turns come in the order of the replies. */

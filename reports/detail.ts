@@ -2,13 +2,12 @@
 import { truncate } from '../activities/agent/truncate';
 import { FILE, readTrajectory, readVerifierOutput, type Store } from '../store/store';
 import { overviewOf } from '../core/checkpoints';
-import { forkedFromSchema, isFinal, type Trial } from '../core/result';
+import { isFinal, type Trial } from '../core/result';
 import { nullIfDamaged, passOver } from '../core/stored';
 import { readLine } from '../store/checkpoints';
-import { readRequest, type StoredRequest } from '../store/requests';
-import { textOf, type Trajectory } from '../core/trajectory';
+import { forkOfIn, readRequest, type StoredRequest } from '../store/requests';
+import { reasoningOf, textOf, type Trajectory } from '../core/trajectory';
 import { logIn, turnsIn, type Turn } from '../core/turns';
-import { reasoningOf } from './formats/atif';
 import { plain, problemOf, setupOf } from './text';
 import type { Action, FileDiff, TrialDetail, TurnDetail } from './data';
 import { filesIn } from './diff';
@@ -31,10 +30,7 @@ export async function withForks(store: Store, material: Material, families?: Fam
   const line = isFinal(result) ? null : await readLine(store, result.id).catch(nullIfDamaged);
   const { fork_of, checkpoints } = isFinal(result)
     ? result
-    : {
-        fork_of: forkedFromSchema.safeParse(request?.request.fork_of).data,
-        checkpoints: line ? overviewOf(line) : undefined,
-      };
+    : { fork_of: forkOfIn(request), checkpoints: line ? overviewOf(line) : undefined };
   return { ...material, fork_of, checkpoints, family: await families?.of({ ...result, fork_of }) };
 }
 

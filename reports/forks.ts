@@ -1,10 +1,8 @@
 /** The tree of forks that a trial belongs to. */
-import { z } from 'zod';
-import { forkedFromSchema } from '../core/result';
 import type { TrialRow } from '../core/rows';
 import { groupBy } from '../core/scoreboard';
 import { passOver } from '../core/stored';
-import { readRequest } from '../store/requests';
+import { forkOfIn, readRequest } from '../store/requests';
 import { readGroup, readResult, type Store } from '../store/store';
 import { remembered } from '../system/remembered';
 import type { Branch, Family, Relative } from './data';
@@ -15,7 +13,6 @@ const MAX_FORKS = 300;
 type Kin = Pick<Relative, 'id' | 'status' | 'reward'> &
   Partial<Pick<TrialRow, 'fork_of' | 'group' | 'submitted_at'>>;
 
-const forkSchema = z.object({ fork_of: forkedFromSchema });
 const unreadable = passOver(() => undefined);
 const deleted = (id: string): Kin => ({ id, status: 'deleted', reward: null });
 
@@ -37,8 +34,7 @@ export class Families {
       return { id, status, reward, fork_of, group, submitted_at };
     }
     const stored = await readRequest(this.store, id).catch(unreadable);
-    const fork_of = forkSchema.safeParse(stored?.request).data?.fork_of;
-    return stored ? { id, status: 'running', reward: null, fork_of } : deleted(id);
+    return stored ? { id, status: 'running', reward: null, fork_of: forkOfIn(stored) } : deleted(id);
   });
 
   private readonly valueOf = readingOnce(

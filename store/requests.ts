@@ -3,6 +3,7 @@ import { z } from 'zod';
 import { REMOVED } from '../core/forks';
 import { parseInput } from '../core/parse';
 import { trialRequestSchema, type TrialSpec } from '../core/request';
+import { forkedFromSchema, type TrialResult } from '../core/result';
 import { VERSION } from '../system/version';
 import { FILE, readStored, type Store } from './store';
 
@@ -53,3 +54,7 @@ const specSchema = z.object(trialRequestSchema.shape);
 /** The stored request of `id` as a trial's. Other keys, such as a group's, are dropped. */
 export const specIn = ({ request }: Pick<StoredRequest, 'request'>, id: string): TrialSpec =>
   parseInput(specSchema, request, `The request of "${id}"`);
+
+/** For a trial that has no result to say so yet. */
+export const forkOfIn = (stored: StoredRequest | null): TrialResult['fork_of'] =>
+  forkedFromSchema.safeParse(stored?.request.fork_of).data;

@@ -8,8 +8,8 @@ import { createHash } from 'node:crypto';
 import { z } from 'zod';
 import { InputError } from '../../core/errors';
 import { jsonOrNull } from '../../core/parse';
-import { nodesIn, pathTo, type Node } from '../../core/sequences';
-import { textOf, type Entry, type EntryData, type Message, type Reply } from '../../core/trajectory';
+import { messagesAlong, nodesIn, pathTo, type Node } from '../../core/sequences';
+import { textOf, type Entry, type EntryData, type Reply } from '../../core/trajectory';
 import type { PolicyRequest } from '../policy/policy';
 import type { Asked, Said, Told } from './dialects/dialect';
 import { messageOf, tidy, toolOf, type Line } from './tidy';
@@ -160,12 +160,8 @@ export class Conversations {
   /** What the policy is asked. */
   conversationOf(request: Request): Pick<PolicyRequest, 'messages' | 'replies' | 'tools'> {
     const path = pathTo(this.nodes.get(request.after ?? -1));
-    const earlier = path.flatMap((node): Message[] => [
-      ...(node.request?.messages ?? []),
-      node.reply.message,
-    ]);
     return {
-      messages: [...earlier, ...request.messages],
+      messages: [...messagesAlong(path), ...request.messages],
       replies: path.map(({ reply }) => reply),
       tools: (path[0]?.request ?? request).tools,
     };

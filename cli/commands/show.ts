@@ -9,7 +9,7 @@ import type { Trials } from '../../client/trials';
 import { trajectoryNow } from '../../client/watching';
 import { overviewOf } from '../../core/checkpoints';
 import { parseTrialId } from '../../core/request';
-import { forkedFromSchema, isFinal, type Progress, type Trial, type TrialResult } from '../../core/result';
+import { isFinal, type Progress, type Trial, type TrialResult } from '../../core/result';
 import { nullIfDamaged } from '../../core/stored';
 import type { Entry } from '../../core/trajectory';
 import { logIn } from '../../core/turns';
@@ -27,7 +27,7 @@ import {
 } from '../../reports/transcript';
 import { readLine } from '../../store/checkpoints';
 import { openStore } from '../../store/open';
-import { readRequest } from '../../store/requests';
+import { forkOfIn, readRequest } from '../../store/requests';
 import { readRun } from '../../store/runs';
 import { FILE, readGroup, readResult, readVerifierOutput, type Store } from '../../store/store';
 import { parseFlags } from '../options/flag-values';
@@ -77,7 +77,7 @@ class Printer {
     if (!this.printed) {
       const stored = await readRequest(store, trial.id).catch(nullIfDamaged);
       const setup = setupOf(stored);
-      this.fork = isFinal(trial) ? trial.fork_of : forkedFromSchema.safeParse(stored?.request.fork_of).data;
+      this.fork = isFinal(trial) ? trial.fork_of : forkOfIn(stored);
       print([
         `${trial.id}: ${trial.status} (${stateOf(trial)}), task ${trial.task}, ${plural(trial.turns, 'turn')}`,
       ]);

@@ -1,5 +1,6 @@
 /** From a journal's snapshots to those in which blocks are looked for. */
-import type { Entry, EntryOf } from '../trajectory';
+import { entriesByStep } from '../task-steps';
+import type { Entry } from '../trajectory';
 import type { Snapshot } from './blocks';
 
 /** A task step's, in order. The first is the workspace as its agent found it. */
@@ -7,20 +8,14 @@ export type StepSnapshots = [Snapshot, ...Snapshot[]];
 
 export const endOf = (snapshots: Snapshot[]): string => snapshots.at(-1)?.tree ?? '';
 
-function byTaskStep(entries: Entry[]): EntryOf<'snapshot'>[][] {
-  const steps: EntryOf<'snapshot'>[][] = [[]];
-  for (const entry of entries.slice(0, -1))
-    if (entry.type === 'end') steps.push([]);
-    else if (entry.type === 'snapshot') steps.at(-1)?.push(entry);
-  return steps;
-}
-
 /**
  * `entries` close with an agent's end. The snapshots from `lastTurn` on are left out of that step, for its final tree to stand in.
  * What a fork inherited before credit began `anew` counts as nobody's edit.
  */
 export function snapshotsIn(entries: Entry[], lastTurn: number): StepSnapshots[] | { unavailable: string } {
-  const steps = byTaskStep(entries);
+  const steps = entriesByStep(entries.slice(0, -1)).map((step) =>
+    step.filter((entry) => entry.type === 'snapshot'),
+  );
   const all = steps.flat();
   const inherited = new Set(all.slice(0, 1 + all.findLastIndex(({ data }) => 'tree' in data && data.anew)));
   const found: StepSnapshots[] = [];

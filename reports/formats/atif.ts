@@ -4,7 +4,7 @@ import { callsIn } from '../../activities/agent/actions';
 import { firstOwnTurn } from '../../core/checkpoints';
 import type { TrialResult } from '../../core/result';
 import { summarize } from '../../core/summary';
-import { textOf, type EntryOf, type Message, type Reply, type Trajectory } from '../../core/trajectory';
+import { reasoningOf, textOf, type EntryOf, type Reply, type Trajectory } from '../../core/trajectory';
 import { logIn, turnsIn, type Turn } from '../../core/turns';
 import { agentOf } from './common';
 
@@ -59,10 +59,6 @@ function metricsOf({ usage, tokens }: Reply): object | undefined {
     // The format has no way to mark a gap.
     logprobs: logprobs?.includes(null) ? undefined : logprobs,
   };
-}
-
-export function reasoningOf(message: Message): string | undefined {
-  return [message.reasoning_content, message.reasoning].find((value) => typeof value === 'string');
 }
 
 function stepsOf(turn: Turn): object[] {

@@ -4,7 +4,8 @@ import { pathToFileURL } from 'node:url';
 import { sha256 } from '../../core/digest';
 import type { ErrorKind } from '../../core/errors';
 import type { StopReason, TrialResult } from '../../core/result';
-import type { Entry, Trajectory } from '../../core/trajectory';
+import { entriesByStep } from '../../core/task-steps';
+import type { Trajectory } from '../../core/trajectory';
 import { FILE, type Store } from '../../store/store';
 import { atifOf } from './atif';
 import { agentOf, write, writeJson, type AgentInfo } from './common';
@@ -65,16 +66,6 @@ export const agentConfig = ({ name, model }: AgentInfo): object => ({ name, mode
 async function writeRecord(dir: string, atif: object | null, rewards: TrialResult['rewards']): Promise<void> {
   if (atif) await writeJson(join(dir, 'agent', 'trajectory.json'), atif);
   if (rewards) await writeJson(join(dir, 'verifier', 'reward.json'), rewards);
-}
-
-/** Each of a task's steps closes with an `end`. */
-function entriesByStep(entries: Entry[]): Entry[][] {
-  const steps: Entry[][] = [[]];
-  for (const entry of entries) {
-    steps.at(-1)?.push(entry);
-    if (entry.type === 'end') steps.push([]);
-  }
-  return steps;
 }
 
 export async function writeTrial(

@@ -1,9 +1,15 @@
 /** Conversations for supervised training, in the form that TRL's `SFTTrainer` loads. */
 import { callsIn } from '../../activities/agent/actions';
 import { firstOwnTurn } from '../../core/checkpoints';
-import { sequencesIn } from '../../core/sequences';
-import { entriesOf, messagesOf, textOf, type Message, type Trajectory } from '../../core/trajectory';
-import { reasoningOf } from './atif';
+import { messagesAlong, sequencesIn } from '../../core/sequences';
+import {
+  entriesOf,
+  messagesOf,
+  reasoningOf,
+  textOf,
+  type Message,
+  type Trajectory,
+} from '../../core/trajectory';
 
 /** Chat templates want a call's arguments as an object, and nothing that only an endpoint knows. */
 function plainMessage(message: Message): object {
@@ -34,9 +40,7 @@ export function sftOf({
   if (!main || inherited.size === replies.length) return null;
   const path = [...main.inherited, ...main.own];
   const opening = path[0]?.request;
-  const messages = opening
-    ? path.flatMap(({ request, reply }) => [...(request?.messages ?? []), reply.message])
-    : messagesOf(entries);
+  const messages = opening ? messagesAlong(path) : messagesOf(entries);
   const upToLastReply = messages.slice(0, messages.findLastIndex(({ role }) => role === 'assistant') + 1);
   // OpenAI's mark for a reply that is only context.
   const weighted = (message: Message): object => ({
