@@ -15,7 +15,7 @@ function totals({ trials, scored, mean_reward, pass_at_k, groups, outcomes }: Sc
     outcome.status,
     outcome.cause,
     String(outcome.trials),
-    outcome.mean_reward === null ? '-' : number(outcome.mean_reward),
+    number(outcome.mean_reward),
   ]);
   return [
     ...(trials > 1 ? [table([['OUTCOME', 'CAUSE', 'TRIALS', 'MEAN REWARD'], ...rows]), ''] : []),

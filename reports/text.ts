@@ -30,7 +30,8 @@ export function table(rows: string[][]): string {
     .join('\n');
 }
 
-export const number = (value: number): string => String(Math.round(value * 1000) / 1000);
+export const number = (value: number | null): string =>
+  value === null ? '-' : String(Math.round(value * 1000) / 1000);
 
 export const plural = (count: number, noun: string): string => `${count} ${noun}${count === 1 ? '' : 's'}`;
 
@@ -126,7 +127,7 @@ export function trialTable(trials: Trial[], timed = false): string {
     trial.id,
     trial.task,
     trial.status,
-    trial.reward === null ? '-' : number(trial.reward),
+    number(trial.reward),
     stateOf(trial),
     String(trial.turns),
     ...(withCredit ? [isFinal(trial) ? creditLine(trial.credit) : '-'] : []),

@@ -32,11 +32,7 @@ export async function main([first = '', second = '']: string[], flags: unknown):
     return 0;
   }
   const { tasks, difference, interval, changed, only_a, only_b } = comparison;
-  const scores = [a, b].map((run) => [
-    run.name,
-    `${run.scored} of ${run.trials}`,
-    run.mean_reward === null ? '-' : number(run.mean_reward),
-  ]);
+  const scores = [a, b].map((run) => [run.name, `${run.scored} of ${run.trials}`, number(run.mean_reward)]);
   const bounds = interval
     ? `95% interval ${signed(interval[0])} to ${signed(interval[1])}`
     : 'one task gives no interval';

@@ -36,7 +36,7 @@ export async function main(_args: string[], flags: unknown): Promise<number> {
   const lines = runs.map(({ name, samples, scored, mean_reward, started_at, setup }) => [
     name,
     `${scored} of ${samples}`,
-    mean_reward === null ? '-' : number(mean_reward),
+    number(mean_reward),
     started_at === null ? '-' : ageOf(started_at),
     setup ?? '-',
   ]);

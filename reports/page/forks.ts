@@ -2,11 +2,8 @@
 import { mean } from '../../core/scoreboard';
 import type { Branch, Family, Relative } from '../data';
 import { h, type Child } from './dom';
-import { counted, decimal, toneOf } from './format';
+import { counted, decimal, outcomeOf, toneOf } from './format';
 import { addressOf, readState } from './state';
-
-const outcomeOf = ({ status, reward }: Relative): string =>
-  reward === null ? status : `reward ${decimal(reward)}`;
 
 const tone = ({ status, reward }: Relative): string =>
   status === 'deleted' || status === 'running' ? 'queue' : toneOf({ status, reward });

@@ -8,7 +8,7 @@ export const counted = (count: number, noun: string): string =>
   `${whole(count)} ${noun}${count === 1 ? '' : 's'}`;
 export const decimal = (value: number | null): string =>
   value === null ? '–' : String(Math.round(value * 1000) / 1000);
-export const signed = (value: number): string => (value > 0 ? '+' : '') + decimal(value);
+export const signed = (value: number | null): string => ((value ?? 0) > 0 ? '+' : '') + decimal(value);
 export const percent = (share: number): string =>
   `${(100 * share).toFixed(share === 0 || share === 1 ? 0 : 1)}%`;
 
@@ -25,5 +25,7 @@ export function toneOf({ status, reward }: Pick<Trial, 'status' | 'reward'>): st
   return passes(reward) ? 'pass' : reward > 0 ? 'partial' : 'miss';
 }
 
-export const verdictOf = (trial: Scored): string =>
-  `${trial.reward === null ? trial.status : `reward ${decimal(trial.reward)}`}, ${causeOf(trial)}`;
+export const outcomeOf = ({ status, reward }: { status: string; reward: number | null }): string =>
+  reward === null ? status : `reward ${decimal(reward)}`;
+
+export const verdictOf = (trial: Scored): string => `${outcomeOf(trial)}, ${causeOf(trial)}`;

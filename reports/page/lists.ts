@@ -156,7 +156,7 @@ function trialRow(trial: TrialRow): HTMLElement {
     whole(turns),
     tokens === null ? '–' : whole(tokens),
     duration(slotSeconds(trial)),
-    delta === null ? '–' : signed(delta),
+    signed(delta),
   );
   const element = h('tr', { onclick: () => go({ trial: id }) }, ...row);
   element.dataset.trial = id;

@@ -13,7 +13,7 @@ export function runsView({ runs = [], trials }: Overview, chosen: string): HTMLE
       h('button', { className: 'link', ariaPressed: String(name === chosen) }, name),
       whole(scored),
       decimal(mean_reward),
-      difference === null ? '–' : signed(difference),
+      signed(difference),
       interval ? `${signed(interval[0])} to ${signed(interval[1])}` : '–',
       comparison ? `${whole(changed.length)} of ${counted(tasks, 'task')}` : '–',
     );

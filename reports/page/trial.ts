@@ -4,7 +4,7 @@ import type { Credit, Move, PendingTrial, Trial, TrialResult } from '../../core/
 import { causeOf } from '../../core/scoreboard';
 import type { TrialDetail, TrialRow } from '../data';
 import { cells, h, table, type Child } from './dom';
-import { counted, decimal, signed, toneOf, whole } from './format';
+import { counted, decimal, outcomeOf, signed, toneOf, whole } from './format';
 import { familyView } from './forks';
 import { square } from './lists';
 import { go } from './state';
@@ -29,7 +29,7 @@ function creditPart({ status, why, selected, blocks }: Credit): HTMLElement {
         start === end ? `turn ${start}` : `turns ${start}–${end}`,
       );
       const files = paths.join(', ') + (paths_omitted ? ` and ${paths_omitted} more` : '');
-      const row = cells(turns, h('code', '', files), reason, delta === null ? '–' : signed(delta));
+      const row = cells(turns, h('code', '', files), reason, signed(delta));
       return h('tr', idx === selected ? 'credited' : '', ...row);
     },
   );
@@ -98,11 +98,7 @@ function factsOf({
 }
 
 export const verdictTag = (trial: Trial): HTMLElement =>
-  h(
-    'span',
-    `verdict ${toneOf(trial)}`,
-    trial.reward === null ? trial.status : `reward ${decimal(trial.reward)}`,
-  );
+  h('span', `verdict ${toneOf(trial)}`, outcomeOf(trial));
 
 function progressPart({ progress }: PendingTrial): HTMLElement {
   if (!progress) return h('p', 'note', 'Waiting for a slot.');
