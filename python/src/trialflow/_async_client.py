@@ -27,7 +27,7 @@ from ._runs import Runs
 from ._sandbox import AsyncSandbox
 from ._settings import DEFAULT_CONNECT_TIMEOUT_SEC, read_address, read_backstop, seconds
 from ._shaping import one_by_one, until_enough, with_rewards
-from ._tasks import as_they_finish
+from ._tasks import as_they_finish, in_order
 from ._tokens import Tokens, tokens
 from ._upload import upload_task
 
@@ -212,8 +212,7 @@ class AsyncClient:
 
     async def member_results(self, group: GroupResult) -> list[TrialResult]:
         """The full results of the members in the baseline, in the order of `group.trial_ids`."""
-        results = {index: result async for index, result in as_they_finish(map(self.wait, group.trial_ids))}
-        return [results[index] for index in sorted(results)]
+        return await in_order(map(self.wait, group.trial_ids))
 
     async def list_trials(
         self,

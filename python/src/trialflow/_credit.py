@@ -31,15 +31,20 @@ def credit_mode(value: object) -> CreditMode:
     raise ValueError(f'The credit mode must be "localized" or "broadcast", not {value!r}.')
 
 
+def nonzero_spans(values: ArrayLike) -> list[tuple[int, int]]:
+    """[start, end) of each run of values other than 0."""
+    edges = np.flatnonzero(np.diff(np.asarray(values) != 0, prepend=False, append=False))
+    return [(int(start), int(end)) for start, end in edges.reshape(-1, 2)]
+
+
 def edit_credit(tokens: Tokens, trial: Sequence[Tokens] = ()) -> EditCredit | None:
     """None when credit was not asked for, is unavailable, or is 0. `trial` is all sequences, if several."""
     if tokens.credit is None or not tokens.credit.localized.any():
         return None
     inside = tokens.credit.localized != 0
     value = float(tokens.credit.localized[inside][0])
-    edges = np.flatnonzero(np.diff(inside, prepend=False, append=False))
     return {
-        "spans": [[int(start), int(end)] for start, end in edges.reshape(-1, 2)],
+        "spans": [list(span) for span in nonzero_spans(inside)],
         "rate": value / tokens.credit.scale / sum(int(s.response_mask.sum()) for s in trial or [tokens]),
         "limit": abs(value),
     }

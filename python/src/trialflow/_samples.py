@@ -13,7 +13,7 @@ from ._credit import EditCredit, edit_credit
 from ._errors import NotFoundError, UnavailableError
 from ._gateway import log
 from ._results import FinalStatus, Json, TrialResult
-from ._tasks import as_they_finish
+from ._tasks import in_order
 from ._tokens import Tokens
 
 TOKEN_APIS = ("sglang", "vllm", "llamacpp")
@@ -141,8 +141,7 @@ async def run_samples(
 ) -> list[Sample]:
     """Runs all at once, and answers in their order. An error or a cancellation cancels the rest."""
     jobs = (run_sample(client, each, pad_id=pad_id, response_length=response_length) for each in requests)
-    samples = {index: sample async for index, sample in as_they_finish(jobs)}
-    return [samples[index] for index in sorted(samples)]
+    return await in_order(jobs)
 
 
 def sample_metrics(samples: Sequence[Sample]) -> dict[str, float]:

@@ -60,3 +60,9 @@ async def as_they_finish(jobs: Iterable[Job[T]]) -> AsyncGenerator[tuple[int, T]
             discard(task)
         if tasks:
             await asyncio.wait(tasks)
+
+
+async def in_order(jobs: Iterable[Job[T]]) -> list[T]:
+    """Like `asyncio.gather`, but an error cancels the other jobs and waits for their cleanup."""
+    values = {index: value async for index, value in as_they_finish(jobs)}
+    return [values[index] for index in sorted(values)]

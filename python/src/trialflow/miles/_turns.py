@@ -8,8 +8,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
-
+from .._credit import nonzero_spans
 from .._results import Json
 
 Span = tuple[int, int]
@@ -94,9 +93,8 @@ def spans_of(
 
 
 def _runs(sample: Any) -> list[Span]:
-    edges = np.flatnonzero(np.diff(np.asarray(sample.loss_mask) != 0, prepend=False, append=False))
-    edges += len(sample.tokens) - sample.response_length
-    return [(int(start), int(end)) for start, end in edges.reshape(-1, 2)]
+    prompt = len(sample.tokens) - sample.response_length
+    return [(prompt + start, prompt + end) for start, end in nonzero_spans(sample.loss_mask)]
 
 
 def _chains(

@@ -13,7 +13,7 @@ from .._requests import merged, sample_request
 from .._results import Json
 from .._rows import row_inputs
 from .._samples import Sample, sample_metrics
-from .._tasks import as_they_finish
+from .._tasks import in_order
 
 BUILT_IN_AGENTS = ("bash", "tool", "oracle", "nop")
 
@@ -54,8 +54,7 @@ class TrialGenerator(GeneratorInterface):
         salt = None
         if self._cfg.generator.use_cache_salt:
             salt = build_vllm_cache_salt(self._engine.weight_version, self._model)
-        done = {row: each async for row, each in as_they_finish(self._run(r, salt) for r in requests)}
-        return self._output([done[row] for row in range(len(ids))], ids)
+        return self._output(await in_order(self._run(request, salt) for request in requests), ids)
 
     def _request(self, batch: Json, row: int) -> dict[str, Any]:
         generator, trainer = self._cfg.generator, self._cfg.trainer
