@@ -31,17 +31,12 @@ class ScriptedEngine(Server):
         self.sampling = []
         self._client = client
         self._turns = {}
-        self._closed = threading.Event()
         self._lock = threading.Lock()
         super().__init__(self._answer)
 
     def request(self, **fields):
         policy = {"api": "sglang", "base_url": self.url, "model": "tiny"}
         return {"agent": {"actions": "text"}, "policy": policy, **fields}
-
-    def close(self):
-        self._closed.set()
-        super().close()
 
     def _answer(self, method, _path, headers, body):
         if method == "GET":
@@ -58,7 +53,7 @@ class ScriptedEngine(Server):
         if command == "cancel":
             self._client.cancel(id)
         if command in ("hold", "cancel"):
-            self._closed.wait(LIMIT_SEC)
+            self.closing.wait(LIMIT_SEC)
             return None
         sampled = [[-0.5, token, None] for token in reply_ids(command)]
         return 200, {"meta_info": {"finish_reason": {"type": "stop"}, "output_token_logprobs": sampled}}

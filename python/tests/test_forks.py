@@ -1,6 +1,5 @@
 import contextlib
 import json
-import threading
 
 import numpy as np
 import pytest
@@ -30,12 +29,7 @@ class Weights(Server):
         self.held = {}
         self._version = version
         self._is_late = is_late
-        self._closed = threading.Event()
         super().__init__(self._answer)
-
-    def close(self):
-        self._closed.set()
-        super().close()
 
     def _answer(self, method, _path, headers, body):
         if method == "GET":
@@ -47,7 +41,7 @@ class Weights(Server):
         command = PLAYS[seed][self._version][turn]
         if command is HOLD:
             self.held[headers["x-session-id"]] = turn
-            self._closed.wait(LIMIT_SEC)
+            self.closing.wait(LIMIT_SEC)
             return None
         if seed >= 10:
             eventually(self._is_late)

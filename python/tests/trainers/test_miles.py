@@ -4,33 +4,21 @@ import asyncio
 import contextlib
 import json
 import sys
-from unittest import mock
 
 import numpy as np
 import pytest
 import torch
 from documented import arguments_in, block_in
-from miles.backends.training_utils import data as training_data
 from miles.backends.training_utils.cp_utils import assemble_log_prob_from_cp
-from miles.backends.training_utils.loss import compute_advantages_and_returns
-from miles.backends.training_utils.parallel import ParallelState, set_parallel_state
-from miles.ray.rollout.metrics import log_rollout_data
-from miles.ray.rollout.rollout_data_conversion import postprocess_rollout_data
-from miles.ray.rollout.train_data_conversion import (
-    convert_samples_to_train_data,
-    process_rollout_data_shard,
-    split_train_data_by_dp_raw,
-)
 from miles.rollout.base_types import RolloutFnConstructorInput, RolloutFnEvalInput, RolloutFnTrainInput
 from miles.rollout.data_source import RolloutDataSourceWithBuffer
 from miles.rollout.inference_rollout.inference_rollout_common import InferenceRolloutFn
 from miles.rollout.session.server import SessionServer
 from miles.utils import http_utils
 from miles.utils.arguments import parse_args
-from miles.utils.ft_utils.process_group_utils import GroupInfo
-from miles.utils.misc import load_function
 from miles.utils.test_utils.uvicorn_thread_server import UvicornThreadServer
-from miles.utils.tracking_utils import tracking
+from miles_router import Router
+from miles_training import advantages_of, final_rows
 from omegaconf import OmegaConf
 from player import (
     DELEGATED,
@@ -42,15 +30,12 @@ from player import (
     PROGRAM,
     SOLVED,
     TITLE,
-    Refusal,
     expected_credit,
     expected_program_credit,
-    packed,
     routing,
     standardized,
 )
-from scripted import END
-from support import TOKEN, Server
+from support import TOKEN
 from transformers import LlamaConfig
 
 from trialflow import TrialflowError
@@ -59,54 +44,6 @@ STRENGTH = 0.2
 CREDIT = {"utility": "reward", "lambda": STRENGTH}
 TEXT_AGENT = {"agent": {"actions": "text"}, "limits": {"agent_timeout_sec": 10}}
 CREDIT_FLAGS = ["--use-opd", *arguments_in("miles.md", "--use-opd")]
-
-
-def message_of(ids):
-    text = bytes(id for id in ids if id != END).decode()
-    if not text.startswith("<tool_call>"):
-        return {"role": "assistant", "content": text}
-    call = json.loads(text.split("\n")[1])
-    function = {"name": call["name"], "arguments": json.dumps(call["arguments"])}
-    return {
-        "role": "assistant",
-        "content": "",
-        "tool_calls": [{"id": "call_0", "type": "function", "function": function}],
-    }
-
-
-class Router(Server):
-    """SGLang's router, with the fields that miles's fork adds to a chat completion."""
-
-    def __init__(self, player):
-        self.asked = []
-        self.miscount = 0
-        self._player = player
-        super().__init__(self._answer)
-
-    def _answer(self, _method, path, headers, body):
-        if path != "/v1/chat/completions":
-            return 200, {"workers": [], "urls": []}
-        asked = json.loads(body)
-        self.asked.append(asked)
-        prompt = asked["input_ids"]
-        try:
-            ids, finish_reason = self._player.reply(headers["x-session-id"], prompt, asked["max_tokens"])
-        except Refusal:
-            return 401, {"error": {"message": "scripted"}}
-        rows = routing(len(prompt) + len(ids) - 1)[asked.get("routed_experts_start_len", 0) :]
-        choice = {
-            "message": message_of(ids),
-            "finish_reason": finish_reason,
-            "meta_info": {
-                "output_token_logprobs": [[-0.5, id, None] for id in ids],
-                "completion_tokens": len(ids),
-                "routed_experts": packed(rows),
-            },
-        }
-        return 200, {
-            "choices": [choice],
-            "usage": {"prompt_tokens": len(prompt) + self.miscount, "completion_tokens": len(ids)},
-        }
 
 
 @pytest.fixture
@@ -164,41 +101,6 @@ def rollout(deployment, player, router, tmp_path, monkeypatch):
             sessions.stop()
 
     return rollout
-
-
-def advantages_of(args, data, cp_rank=0, cp_size=1):
-    """The calls that both back ends make, on one rank. The rollout's logprobs stand in for a forward pass."""
-    alone = GroupInfo(rank=0, size=1, group=None)
-    groups = dict.fromkeys(["intra_dp", "intra_dp_cp", "tp", "pp", "ep", "etp", "indep_dp"], alone)
-    set_parallel_state(ParallelState(**groups, cp=GroupInfo(rank=cp_rank, size=cp_size, group=None)))
-    shard = process_rollout_data_shard(args, split_train_data_by_dp_raw(args, data, dp_size=1)[0])
-    with (
-        mock.patch.object(training_data, "process_rollout_data", return_value=(shard, None)),
-        mock.patch.object(torch.cuda, "current_device", return_value="cpu"),
-    ):
-        batch, _ = training_data.get_rollout_data(args, None)
-    batch["log_probs"] = batch["rollout_log_probs"]
-    compute_advantages_and_returns(args, batch)
-    return batch["advantages"]
-
-
-def final_rows(args, groups):
-    samples, metadata = postprocess_rollout_data(args, groups, {"dp_size": 1})
-    for sample in samples:
-        sample.validate()
-    with mock.patch.object(tracking, "log") as log:
-        log_rollout_data(0, args, samples, {}, 1.0)
-    post_process = load_function(args.custom_reward_post_process_path)
-    data = convert_samples_to_train_data(args, samples, metadata, None, post_process)
-    data["args"] = args
-    data["logged"] = {name: value for call in log.call_args_list for name, value in call.args[1].items()}
-    masks = [torch.tensor(mask) for mask in data["loss_masks"]]
-    advantages = advantages_of(args, data)
-    rows = [
-        (sample, torch.tensor(tokens[-len(mask) :])[mask > 0].tolist(), values[mask > 0].numpy())
-        for sample, tokens, mask, values in zip(samples, data["tokens"], masks, advantages, strict=True)
-    ]
-    return rows, data
 
 
 def script_of(sample, player):
