@@ -27,6 +27,9 @@ import { beginLaterStep, type Unready } from './phases/begin-step';
 import type { Canaries } from './phases/canary';
 import { checkRequest, type CheckedRequest, type Checker } from './phases/check';
 import type { CheckpointServices } from './phases/checkpoints';
+import type { PhaseContext } from './phases/context';
+import { beginFirstTurn, type Sampling } from './phases/first-turn';
+import type { GroupLine } from './phases/group-line';
 import { heartbeating } from './phases/heartbeat';
 import type { Provisioner } from './phases/provision';
 import { archiveLine, destroyOrGiveUp, releaseSlot, type Releaser } from './phases/release';
@@ -34,7 +37,8 @@ import { restore, type Restored } from './phases/restore';
 import { runAgent } from './phases/run-agent';
 import type { Phase } from './phases/runner';
 import { exportPatches, type Exported, type Unavailable } from './phases/snapshot';
-import type { Judging } from './phases/verify/fresh';
+import type { Judging, Upcoming } from './phases/verify/fresh';
+import type { Lender } from './phases/verify/spare';
 import { verify } from './phases/verify/verify';
 import { awaitCalls, shareTrajectory } from './phases/watch';
 import type { TokenizerPlaces } from './policy/tokens/load';
@@ -45,7 +49,10 @@ export interface Host extends Admitter, Releaser, Checker, CheckpointServices {
   doorway: Doorway;
   provisioner: Provisioner;
   canaries: Canaries;
+  groups: GroupLine;
   pauses(taskQueue: string): Pauses;
+  /** Whether no trial is waiting for this host's free slots. */
+  isIdle(taskQueue: string): boolean;
   /** Hears of each result that this process has recorded. */
   recorded(result: TrialResult): void;
 }
@@ -89,7 +96,7 @@ export interface HostActivities {
     earlierSteps?: StepFindings[],
   ): Promise<AgentEnd>;
   snapshot(lease: string, taskStep: number, limits?: Deadlines): Promise<Exported | Unavailable>;
-  verify(lease: string, limits: Deadlines, taskStep: number): Promise<Verdict>;
+  verify(lease: string, limits: Deadlines, taskStep: number, upcoming?: Upcoming[]): Promise<Verdict>;
   verifyFresh(lease: string, judging: Judging): Promise<Verdict>;
   destroySandboxes(lease: string): Promise<{ attempt: number; turns?: number }>;
   /** Frees the slot of a trial that moves. Its next host stores the trajectory. */
@@ -104,16 +111,17 @@ export function sharedActivities(host: Host): SharedActivities {
       parse: (request: unknown, origin: Origin) => Spec,
     ) =>
     (id: string, request: unknown, origin: Origin): Promise<CheckedRequest<Spec>> =>
-      heartbeating(() =>
-        checkRequest(host, id, origin, request, (whole, filled) => {
-          parseId(id);
-          return parse(whole, filled);
-        }),
-      );
+      checkRequest(host, id, origin, request, (whole, filled) => {
+        parseId(id);
+        return parse(whole, filled);
+      });
+  const checkTrial = checking(parseTrialId, parseTrialRequest);
+  const checkGroup = checking(parseGroupId, parseGroupRequest);
 
   return {
-    checkRequest: checking(parseTrialId, parseTrialRequest),
-    checkGroupRequest: checking(parseGroupId, parseGroupRequest),
+    checkRequest: (id, request, origin) => heartbeating(() => checkTrial(id, request, origin)),
+    checkGroupRequest: (id, request, origin) =>
+      heartbeating(() => host.groups.inTurn(id, () => checkGroup(id, request, origin))),
     planMove: (id, departure, terms) => heartbeating(() => moveLine(host.store, id, departure, terms)),
     listCheckpoints: (id) =>
       heartbeating(async () => {
@@ -177,6 +185,14 @@ export function hostActivities(host: Host): HostActivities {
         work,
       });
     });
+  const samplingFor = ({ pool }: PhaseContext): Sampling => ({
+    pauses: host.pauses(pool.task_queue),
+    tokenizers: host.tokenizers,
+  });
+  const verifying = (lease: string, { pool }: PhaseContext): { canaries: Canaries; lend: Lender } => ({
+    canaries: host.canaries,
+    lend: (purpose) => (host.isIdle(pool.task_queue) ? host.leases.lend(lease, purpose) : undefined),
+  });
   const cleanUp = <T>(work: (attempt: number) => Promise<T>): Promise<T & { attempt: number }> =>
     unlessDamaged(async () => {
       const { attempt } = activityInfo();
@@ -188,7 +204,10 @@ export function hostActivities(host: Host): HostActivities {
     awaitCalls: (labels, ms) => awaitCalls(host, labels, ms),
     createSandbox: (lease, limits, round) =>
       run(lease, 0, round ? `create-${round}` : 'create', 'sandbox', limits, (context) =>
-        host.provisioner.provisionMain(context, limits, round !== undefined),
+        host.provisioner.provisionMain(context, limits, round !== undefined, () => {
+          beginFirstTurn(context, limits, samplingFor(context));
+          host.imageNotes.noteHeld(context.pinned);
+        }),
       ),
     restoreCheckpoint: (lease, limits, withSandbox) =>
       run(lease, 0, 'restore', 'sandbox', limits, (context) => restore(context, withSandbox)),
@@ -198,18 +217,22 @@ export function hostActivities(host: Host): HostActivities {
       ),
     runAgent: (lease, limits, taskStep, earlierSteps = []) =>
       run(lease, taskStep, 'agent', 'sandbox', limits, (context) => {
-        const { tokenizers, doorway, uploads, isLeaving } = host;
-        const pauses = host.pauses(context.pool.task_queue);
-        return runAgent(context, limits, { pauses, tokenizers, doorway, uploads, isLeaving }, earlierSteps);
+        const { doorway, uploads, isLeaving } = host;
+        return runAgent(
+          context,
+          limits,
+          { ...samplingFor(context), doorway, uploads, isLeaving },
+          earlierSteps,
+        );
       }),
     snapshot: (lease, taskStep, limits) => run(lease, taskStep, 'snapshot', 'sandbox', limits, exportPatches),
-    verify: (lease, limits, taskStep) =>
+    verify: (lease, limits, taskStep, upcoming) =>
       run(lease, taskStep, 'verifier', 'verifier', limits, (context) =>
-        verify(context, host.canaries, { name: 'verifier', limits }),
+        verify(context, verifying(lease, context), { name: 'verifier', limits, upcoming }),
       ),
     verifyFresh: (lease, judging) =>
       run(lease, judging.earlier?.length ?? 0, judging.name, 'verifier', judging.limits, (context) =>
-        verify(context, host.canaries, judging),
+        verify(context, verifying(lease, context), judging),
       ),
     destroySandboxes: (lease) => cleanUp((attempt) => destroyOrGiveUp(host, host.leases.get(lease), attempt)),
     vacateSlot: (lease) => Promise.resolve(host.leases.free(lease)),

@@ -11,7 +11,11 @@ import type { TrialIdentity } from '../core/outcome';
 import { doingIn } from '../core/progress';
 import { progressSchema, type PendingTrial, type Progress } from '../core/result';
 
-const memoSchema = z.object({ request_sha256: z.string().nullable().catch(null), stay: z.int().catch(0) });
+const memoSchema = z.object({
+  request_sha256: z.string().nullable().catch(null),
+  stay: z.int().catch(0),
+  members: z.int().catch(0),
+});
 /** The first release's workers send only these two, and have other words for a command. */
 const heartbeatSchema = progressSchema.partial().required({ turn: true, doing: true });
 
@@ -43,6 +47,10 @@ export async function describe(
 
 /** How often the trial has moved. */
 export const stayOf = ({ memo }: WorkflowExecutionDescription): number => memoSchema.parse(memo ?? {}).stay;
+
+/** How many members a group starts with. Zero for a trial, and for a group that an earlier release submitted. */
+export const membersOf = ({ memo }: Pick<WorkflowExecutionInfo, 'memo'>): number =>
+  memoSchema.parse(memo ?? {}).members;
 
 export function identityOf({
   workflowId,

@@ -10,10 +10,10 @@ import {
   type GroupSpec,
   type PendingGroup,
 } from '../core/group';
-import { GROUP_WORKFLOW } from '../core/names';
+import { GROUP_WORKFLOW, SEARCH } from '../core/names';
 import type { Origin } from '../core/request';
 import { isFinal, type Trial } from '../core/result';
-import { identityOf } from './describe';
+import { identityOf, membersOf } from './describe';
 import { NotFoundError } from './errors';
 import { Runs } from './runs';
 import type { Trials } from './trials';
@@ -46,10 +46,13 @@ export class Groups extends Runs<GroupResult, PendingGroup> {
       submitted_at,
     });
     const status = description.status.name;
-    if (status === 'RUNNING')
-      return waitingFor(
-        (description.raw.pendingChildren ?? []).flatMap((child) => child.workflowId ?? []).sort(),
-      );
+    if (status === 'RUNNING') {
+      const isWaiting = description.typedSearchAttributes.get(SEARCH.status) === 'queued';
+      const ids = isWaiting
+        ? Array.from({ length: membersOf(description) }, (_, index) => memberId(id, index))
+        : (description.raw.pendingChildren ?? []).flatMap((child) => child.workflowId ?? []);
+      return waitingFor(ids.sort());
+    }
     if (status === 'COMPLETED')
       return groupResultSchema.parse(await this.client.workflow.getHandle(id).result());
 

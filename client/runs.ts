@@ -40,6 +40,8 @@ export abstract class Runs<Result extends Final, Pending extends { status: strin
   protected abstract stored(id: string): Promise<Result | null>;
   /** The state of a workflow whose result is not in the store. */
   protected abstract unstored(description: WorkflowExecutionDescription): Promise<Result | Pending>;
+  /** The state of one that has been accepted, and has no workflow yet. */
+  protected unstarted?(id: string): Promise<Result | Pending | undefined>;
 
   /** Like `parse`, but first gives a fork what it leaves to its parent. */
   async resolve(id: string, request: unknown, origin: Origin): Promise<TrialSpec> {
@@ -78,8 +80,10 @@ export abstract class Runs<Result extends Final, Pending extends { status: strin
     const stored = await this.storedIfIntact(parseTrialId(id));
     if (stored) return stored;
     const description = await describe(this.client, id);
-    if (description?.type !== this.kind) throw new NotFoundError(`There is no ${this.kind} "${id}".`);
-    return this.unstored(description);
+    if (description?.type === this.kind) return this.unstored(description);
+    const promised = description ? undefined : await this.unstarted?.(id);
+    if (!promised) throw new NotFoundError(`There is no ${this.kind} "${id}".`);
+    return promised;
   }
 
   isFinal(state: Result | Pending): state is Result {

@@ -1,12 +1,13 @@
 import type { WorkflowExecutionDescription } from '@temporalio/client';
+import { memberIn } from '../core/advantages';
 import { DEFAULT_HOST_GRACE_SEC } from '../core/deadlines';
 import { messageOf, rootCause } from '../core/errors';
 import { TRIAL_WORKFLOW } from '../core/names';
 import { resultOf } from '../core/outcome';
 import { parseTrialId, parseTrialRequest, type Origin, type TrialSpec } from '../core/request';
 import { trialResultSchema, type PendingTrial, type Trial, type TrialResult } from '../core/result';
-import { FILE, readResult, writeResult } from '../store/store';
-import { identityOf, pendingTrial } from './describe';
+import { FILE, readGroup, readResult, writeResult } from '../store/store';
+import { describe, identityOf, membersOf, pendingTrial } from './describe';
 import { Runs } from './runs';
 import { isTemporalOutage } from './waiting';
 
@@ -49,6 +50,21 @@ export class Trials extends Runs<TrialResult, PendingTrial> {
     );
     await writeResult(this.store, result);
     return result;
+  }
+
+  /** A member of a group that waits for its turn, or that was cancelled as it waited. */
+  protected override async unstarted(id: string): Promise<Trial | undefined> {
+    const member = memberIn(id);
+    const group = member && (await describe(this.client, member.group));
+    if (!group || member.index >= membersOf(group)) return undefined;
+    if (group.status.name === 'RUNNING') return { ...pendingTrial(group), id, group: group.workflowId };
+    // The group may have started it, and ended, since it was looked for.
+    if (await describe(this.client, id)) return this.get(id);
+    const ended = await readGroup(this.store, group.workflowId);
+    // It has run, and been removed.
+    if (ended?.members.some((each) => each.id === id && each.status !== 'aborted')) return undefined;
+    const identity = { ...identityOf(group), id, group: group.workflowId, request_sha256: null };
+    return resultOf(identity, { aborted: true, timings: {}, retries: [] }, group.closeTime?.getTime() ?? 0);
   }
 
   /** The trajectory is stored once the sandboxes are gone. If the slot was released before the workflow closed, no reaper follows. */

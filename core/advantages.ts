@@ -8,6 +8,16 @@ export type Member = Omit<GroupMember, 'advantage'>;
 
 export const memberId = (groupId: string, index: number): string => `${groupId}.${index}`;
 
+/** The group whose member this id would be, and its place there. */
+export function memberIn(id: string): { group: string; index: number } | undefined {
+  const [, group, index] = /^(.+)\.(0|[1-9]\d{0,2})$/.exec(id) ?? [];
+  return group === undefined ? undefined : { group, index: Number(index) };
+}
+
+/** How many trials a request starts, refills apart. */
+export const membersAtFirst = ({ n = 1, oversample = 0 }: { n?: number; oversample?: number }): number =>
+  n + oversample;
+
 export const asMember = ({ id, status, stop_reason, reward, error }: Member): Member => ({
   id,
   status,

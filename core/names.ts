@@ -26,6 +26,11 @@ export const digestIn = (task: string): string | undefined => /^sha256:([\da-f]{
 
 /** Where trials wait for a host with a free slot. */
 export const slotQueue = (taskQueue: string): string => `${taskQueue}-slots`;
+/** Where groups wait for their turn to start their members. No pool's name holds a "+". */
+export const groupQueue = (taskQueue: string): string => `${taskQueue}+groups`;
+export const poolQueueOf = (queue: string): string => queue.replace(/\+groups$/, '');
+/** The type of the failure that sends a group there. */
+export const GROUP_MUST_WAIT = 'GroupMustWait';
 /** Where the phases of an admitted trial run. */
 export const hostQueue = (taskQueue: string, hostId: string): string => `${taskQueue}-host-${hostId}`;
 

@@ -1,4 +1,5 @@
 import type { CommonWorkflowOptions, SearchAttributePair } from '@temporalio/common';
+import { membersAtFirst } from './advantages';
 import { HEARTBEAT_TIMEOUT_MS } from './deadlines';
 import { labelTerms, SEARCH } from './names';
 import type { Origin, TrialSpec } from './request';
@@ -26,7 +27,7 @@ export function queuedAttributes(
 }
 
 /** How a trial or a group is started. `digest` tells a repeated submission from a conflicting one. */
-export function startOptions<Spec extends TrialSpec>(
+export function startOptions<Spec extends TrialSpec & { n?: number; oversample?: number }>(
   id: string,
   spec: Spec,
   origin: Origin,
@@ -41,6 +42,6 @@ export function startOptions<Spec extends TrialSpec>(
     typedSearchAttributes: queuedAttributes(spec, origin.group),
     // Activities inherit it, so it orders the slot queue.
     priority: { priorityKey: PRIORITY_KEYS[spec.priority] },
-    memo: { request_sha256: digest },
+    memo: { request_sha256: digest, ...(spec.n !== undefined && { members: membersAtFirst(spec) }) },
   };
 }

@@ -70,7 +70,7 @@ const exit = z.object({
   log: z.string(),
 });
 
-const reply = z.object({
+export const replySchema = z.object({
   /** The id of a program's request. */
   to: z.string().optional(),
   tokens: turnTokens.optional(),
@@ -121,7 +121,7 @@ const entry = <T extends string, S extends z.ZodType>(type: T, data: S) =>
 export const entrySchema = z.discriminatedUnion('type', [
   entry('messages', z.array(messageSchema)),
   entry('request', request),
-  entry('reply', reply),
+  entry('reply', replySchema),
   entry('exit', exit),
   // It is about to run. Only a journal holds these.
   entry('order', order.extend({ command: z.string() })),
@@ -151,7 +151,7 @@ export const trajectorySchema = z.object({
 export type Message = z.output<typeof messageSchema>;
 export type CommandRun = z.output<typeof commandRun>;
 export type TurnTokens = z.output<typeof turnTokens>;
-export type Reply = z.output<typeof reply>;
+export type Reply = z.output<typeof replySchema>;
 export type Entry = z.output<typeof entrySchema>;
 export type EntryOf<T extends Entry['type']> = Extract<Entry, { type: T }>;
 export type EntryData = { [E in Entry as E['type']]: E['data'] };

@@ -126,8 +126,13 @@ export const writeGroup = (store: Store, result: GroupResult): Promise<void> =>
 export const cancelEarly = (store: Store, id: string): Promise<void> =>
   store.put(id, FILE.cancelled, `${new Date().toUTCString()} (version 1)`);
 
-export async function wasCancelledEarly(store: Store, id: string): Promise<boolean> {
+/** A group's member can be cancelled from the time of its group's submission, however long it then takes to start. */
+export async function wasCancelledEarly(
+  store: Store,
+  id: string,
+  submittedAt = Date.now(),
+): Promise<boolean> {
   const marker = (await store.get(id, FILE.cancelled))?.toString() ?? '';
   assertKnownVersion(Number(/version (\d+)/.exec(marker)?.[1]), `${store.location}/${id}/${FILE.cancelled}`);
-  return Date.now() - Date.parse(marker) < EARLY_CANCEL_MS;
+  return submittedAt - Date.parse(marker) < EARLY_CANCEL_MS;
 }

@@ -51,3 +51,14 @@ export async function tasksUnusedSince(store: Store, time: number): Promise<stri
     .filter(({ id, writtenAt }) => id.startsWith(PREFIX) && writtenAt < time)
     .map(({ id }) => id.slice(PREFIX.length));
 }
+
+const HOLDERS = 'hosts/';
+
+/** Notes that a host has had the task's image. It may have lost it since. */
+export const noteImageHolder = (store: Store, sha256: string, host: string): Promise<void> =>
+  store.put(PREFIX + sha256, HOLDERS + host, JSON.stringify({ version: 1 }));
+
+export async function imageHolders(store: Store, sha256: string): Promise<string[]> {
+  const files = await store.files(PREFIX + sha256);
+  return files.flatMap(({ file }) => (file.startsWith(HOLDERS) ? file.slice(HOLDERS.length) : []));
+}

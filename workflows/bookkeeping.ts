@@ -3,14 +3,20 @@ import {
   ApplicationFailure,
   proxyActivities,
   proxyLocalActivities,
+  workflowInfo,
 } from '@temporalio/workflow';
 import type { SharedActivities } from '../activities';
 import { HEARTBEAT_TIMEOUT_MS } from '../core/deadlines';
+import { GROUP_MUST_WAIT, groupQueue } from '../core/names';
 import { onAnyWorker } from './options';
 
 /** Runs a short phase on any worker, until it succeeds. */
-export function bookkeeping<T>(summary: string, call: (worker: SharedActivities) => Promise<T>): Promise<T> {
-  return call(proxyActivities<SharedActivities>(onAnyWorker(summary)));
+export function bookkeeping<T>(
+  summary: string,
+  call: (worker: SharedActivities) => Promise<T>,
+  taskQueue?: string,
+): Promise<T> {
+  return call(proxyActivities<SharedActivities>({ ...onAnyWorker(summary), taskQueue }));
 }
 
 /**
@@ -35,6 +41,7 @@ export async function quickBookkeeping<T>(
   } catch (error) {
     const cause = error instanceof ActivityFailure ? error.cause : error;
     if (cause instanceof ApplicationFailure && cause.nonRetryable) throw error;
-    return bookkeeping(summary, call);
+    const mustWait = cause instanceof ApplicationFailure && cause.type === GROUP_MUST_WAIT;
+    return bookkeeping(summary, call, mustWait ? groupQueue(workflowInfo().taskQueue) : undefined);
   }
 }

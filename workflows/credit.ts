@@ -1,5 +1,6 @@
 import { patched } from '@temporalio/workflow';
 import type { Exported, PatchRef, Unavailable } from '../activities/phases/snapshot';
+import type { Upcoming } from '../activities/phases/verify/fresh';
 import { meanOf } from '../core/advantages';
 import { utility } from '../core/credit/utility';
 import { phaseTimeoutMs } from '../core/deadlines';
@@ -65,7 +66,7 @@ class Judge {
     const neededMs = (1000 * (run.findings.timings.verify ?? 0)) / this.own.length;
     if (phaseTimeoutMs(run.limits, 'work', Date.now()) < neededMs)
       return { unavailable: "another verification does not fit before the trial's deadline" };
-    return run.optional(() => run.verifyFresh(name, summary, patch, earlier));
+    return run.optional(() => run.verifyFresh(summary, { name, patch, earlier }));
   }
 }
 
@@ -76,6 +77,25 @@ function ownVerdicts({ findings, plan }: TrialRun, work: PatchRef[] | undefined)
   if (!work || !patched('credit-for-steps')) return { unavailable: 'the task has several steps' };
   const unrun = findings.steps?.find(({ not_run }) => not_run !== undefined);
   return unrun ? { unavailable: `the step "${unrun.name}" did not run` } : verdicts;
+}
+
+const CONTROL = 'control';
+const counterfactualName = (idx: number): string => `counterfactual-${idx}`;
+
+/** The verifications that `assignCredit` will ask for if all goes well, so that a host may begin them early. */
+export function upcomingFor({ spec, findings, plan }: TrialRun, patches: Exported | Unavailable): Upcoming[] {
+  if (!spec.credit || findings.error || (plan?.steps.length ?? 1) > 1 || 'unavailable' in patches) return [];
+  if (!patches.credit || 'unavailable' in patches.credit) return [];
+  const { rest, ...patchAlone } = patches.final;
+  const upcoming: Upcoming[] = [];
+  for (const { idx, patch } of patches.credit.counterfactuals) {
+    const judged = [patchAlone, ...upcoming.map((each) => each.patch)];
+    if ('tree' in patch && judged.every(({ tree }) => tree !== patch.tree))
+      upcoming.push({ name: counterfactualName(idx), patch });
+  }
+  const hasControl =
+    spec.credit.control && patches.credit.counterfactuals.length > 0 && (spec.verify !== 'fresh' || rest);
+  return hasControl ? [{ name: CONTROL, patch: patchAlone }, ...upcoming] : upcoming;
 }
 
 /** Learns what an edit was worth by verifying the work without it. Whatever goes wrong here, the reward stands. */
@@ -105,7 +125,7 @@ export async function assignCredit(
   if (spec.control && (run.spec.verify !== 'fresh' || (rest && patched('control-beside-the-rest')))) {
     const from = Math.min(...counterfactuals.map(({ taskStep = 0 }) => taskStep));
     const control = await judge.verdictsOn(
-      'control',
+      CONTROL,
       'Control: verify the final patch in a new sandbox',
       work,
       from,
@@ -131,7 +151,7 @@ export async function assignCredit(
     const found =
       byTrees.get(keyOf(other)) ??
       judge.utilityOf(
-        await judge.verdictsOn(`counterfactual-${idx}`, `Verify without block ${idx}`, other, step),
+        await judge.verdictsOn(counterfactualName(idx), `Verify without block ${idx}`, other, step),
       );
     byTrees.set(keyOf(other), found);
     return found;

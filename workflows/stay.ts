@@ -1,13 +1,25 @@
-import { proxyActivities, setCurrentDetails, workflowInfo } from '@temporalio/workflow';
+import {
+  CancellationScope,
+  patched,
+  proxyActivities,
+  setCurrentDetails,
+  workflowInfo,
+} from '@temporalio/workflow';
 import type { HostActivities, SlotActivities } from '../activities';
 import type { Admission, Slot } from '../activities/phases/admit';
 import type { Budget, Deadlines } from '../core/deadlines';
-import { slotQueue } from '../core/names';
+import { hostQueue, slotQueue } from '../core/names';
 import { aheadOf } from '../core/start';
 import { faultOf } from './failure';
-import { inSlotQueue, onHost } from './options';
+import { askingOneHost, inSlotQueue, onHost } from './options';
 
 export type HostCall<T> = (host: HostActivities, lease: string) => Promise<T>;
+
+function askForSlot(host: string, admission: Admission): Promise<Slot> {
+  const queue = hostQueue(workflowInfo().taskQueue, host);
+  const options = askingOneHost(queue, `Ask host ${host}, which has the image, for a slot`);
+  return proxyActivities<SlotActivities>(options).acquireSlot({ ...admission, isReferred: true });
+}
 
 /** A trial's time in one slot. It runs phases there, times them, and turns their failures into the trial's errors. */
 export class Stay {
@@ -30,7 +42,13 @@ export class Stay {
       // A trial that has moved has waited its turn once.
       ...(stay && { priority: aheadOf(spec.priority) }),
     });
-    return (this.slot = await this.timed('queue', () => hosts.acquireSlot(admission)));
+    const slot = (this.slot = await this.timed('queue', () => hosts.acquireSlot(admission)));
+    const host = slot.better_host;
+    if (host === undefined || !patched('prefer-a-host-with-the-image')) return slot;
+    // The reaper of the host that is not used frees its slot, as it does that of a superseded attempt.
+    return (this.slot = await CancellationScope.nonCancellable(() =>
+      askForSlot(host, admission).catch(() => slot),
+    ));
   }
 
   phase<T>(timing: string, budget: Budget, summary: string, call: HostCall<T>): Promise<T> {

@@ -9,7 +9,8 @@ import {
 } from '@temporalio/workflow';
 import type { Unready } from '../activities/phases/begin-step';
 import type { CheckedRequest } from '../activities/phases/check';
-import type { Exported, PatchRef, Unavailable } from '../activities/phases/snapshot';
+import type { Exported, Unavailable } from '../activities/phases/snapshot';
+import type { Judging, Upcoming } from '../activities/phases/verify/fresh';
 import { creditedBlock } from '../core/credit/arrays';
 import { deadlines, type Deadlines } from '../core/deadlines';
 import { TrialError, type Loss } from '../core/errors';
@@ -179,12 +180,12 @@ export class TrialRun {
     return patches;
   }
 
-  async verify(patches: Exported | Unavailable): Promise<void> {
+  async verify(patches: Exported | Unavailable, upcoming: Upcoming[]): Promise<void> {
     const broken = this.findings.end?.broken;
     const zero = (detail: string): Verdict => zeroVerdict(`the sandbox broke: ${detail}`, { broken: detail });
     try {
       this.findings.verdict =
-        broken && !broken.usable ? zero(broken.detail) : await this.runVerifier(patches);
+        broken && !broken.usable ? zero(broken.detail) : await this.runVerifier(patches, upcoming);
     } catch (error) {
       // A policy that breaks its sandbox must not escape its score that way.
       if (!broken || !(error instanceof TrialError) || error.kind !== 'verifier') throw error;
@@ -192,11 +193,10 @@ export class TrialRun {
     }
   }
 
-  /** The `earlier` patches are the work of the task's steps before this one. */
-  verifyFresh(name: string, summary: string, patch: PatchRef, earlier: PatchRef[] = []): Promise<Verdict> {
-    const timing = name === 'verifier' ? 'verify' : 'credit';
+  verifyFresh(summary: string, judging: Omit<Judging, 'limits'>): Promise<Verdict> {
+    const timing = judging.name === 'verifier' ? 'verify' : 'credit';
     return this.stay.phase(timing, 'work', summary, (host, lease) =>
-      host.verifyFresh(lease, { name, patch, limits: this.limits, ...(earlier.length > 0 && { earlier }) }),
+      host.verifyFresh(lease, { ...judging, limits: this.limits }),
     );
   }
 
@@ -301,13 +301,17 @@ export class TrialRun {
     this.loss = loss;
   }
 
-  private runVerifier(patches: Exported | Unavailable): Promise<Verdict> {
+  private runVerifier(patches: Exported | Unavailable, upcoming: Upcoming[]): Promise<Verdict> {
     if (this.spec.verify === 'task')
       return this.stay.phase('verify', 'work', 'Verify the work', (host, lease) =>
-        host.verify(lease, this.limits, this.taskStep),
+        host.verify(lease, this.limits, this.taskStep, upcoming),
       );
     if ('final' in patches)
-      return this.verifyFresh('verifier', 'Verify the final patch in a new sandbox', patches.final);
+      return this.verifyFresh('Verify the final patch in a new sandbox', {
+        name: 'verifier',
+        patch: patches.final,
+        upcoming,
+      });
     const why = `A fresh verification needs the final patch: ${patches.unavailable}`;
     if (patches.blame === 'policy')
       return Promise.resolve(zeroVerdict(why, { broken: why, evidence: patches.evidence }));

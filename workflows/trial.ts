@@ -1,7 +1,7 @@
 import { CancellationScope } from '@temporalio/workflow';
 import type { Origin, TrialRequest } from '../core/request';
 import type { TrialResult } from '../core/result';
-import { assignCredit } from './credit';
+import { assignCredit, upcomingFor } from './credit';
 import { leaveHost } from './moves';
 import { beginNextStep } from './task-steps';
 import { TrialRun } from './trial-run';
@@ -27,7 +27,8 @@ async function work(run: TrialRun): Promise<void> {
   const { headway, spec, findings } = run;
   while (!headway.hasVerdict) {
     if (!headway.patches) await run.runAgent();
-    await run.verify((headway.patches ??= await run.snapshot()));
+    headway.patches ??= await run.snapshot();
+    await run.verify(headway.patches, upcomingFor(run, headway.patches));
     if (await beginNextStep(run)) headway.patches = undefined;
     else headway.hasVerdict = true;
   }

@@ -3,7 +3,6 @@ import type { TrialSpec } from '../../core/request';
 import type { StopReason } from '../../core/result';
 import type { Message } from '../../core/trajectory';
 import type { Policy } from '../policy/policy';
-import { BASH_TOOL } from '../tools/bash';
 import type { Action } from './actions';
 import { Manner } from './manner';
 import type { Session } from './session';
@@ -33,11 +32,11 @@ export async function bashAgent(
   config: AgentConfig | undefined,
 ): Promise<StopReason> {
   const manner = new Manner(session, instruction, spec, config);
-  const tools = manner.limits.actions === 'tool' ? [BASH_TOOL] : undefined;
+  const { messages, tools } = manner.opening;
   let mistakesInARow = 0;
 
   await manner.assertCwdExists();
-  await session.open(manner.opening());
+  await session.open(messages);
   for (; session.turn < manner.limits.max_turns; session.turn++) {
     const reply = await nextReply(session, policy, spec, tools);
     const actions = manner.actions(reply);

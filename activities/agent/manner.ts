@@ -2,11 +2,11 @@ import { posix } from 'node:path';
 import { agentLimits, type AgentConfig, type AgentLimits } from '../../core/agent-config';
 import { TrialError } from '../../core/errors';
 import type { TrialSpec } from '../../core/request';
-import type { CommandRun, Message, Reply } from '../../core/trajectory';
+import type { CommandRun, Reply } from '../../core/trajectory';
 import { housekeep } from '../sandbox/housekeeping/housekeep';
 import { MAX_OUTPUT_BYTES } from '../sandbox/output';
 import { quote, sh } from '../sandbox/shell';
-import { observation } from '../tools/bash';
+import { BASH_TOOL, observation } from '../tools/bash';
 import {
   actionPattern,
   callsIn,
@@ -21,6 +21,7 @@ import { Templates } from './mini/templates';
 import { systemPrompt } from './prompts';
 import { OBSERVATION_BYTES, type CommandOptions, type Session } from './session';
 import { truncate } from './truncate';
+import type { Opening } from './turn';
 
 /** Without a config, this many replies in a row without a usable command end the loop. */
 const MAX_FORMAT_ERRORS = 4;
@@ -69,14 +70,8 @@ export class Manner {
       );
   }
 
-  opening(): Message[] {
-    return [
-      {
-        role: 'system',
-        content: this.spec.system_prompt ?? this.templates?.opening('system') ?? systemPrompt(this.limits),
-      },
-      { role: 'user', content: this.templates?.opening('instance') ?? this.instruction },
-    ];
+  get opening(): Opening {
+    return bashOpening(this.instruction, this.spec, this.config, this.templates);
   }
 
   /** A mistake comes with the text that corrects it. */
@@ -127,6 +122,28 @@ export class Manner {
       observation(isWhole ? { ...run, output: truncate(run.output, OBSERVATION_BYTES, 'middle') } : run)
     );
   }
+}
+
+/** `templates` are the config's, as they stand by now. */
+export function bashOpening(
+  instruction: string,
+  spec: TrialSpec,
+  config: AgentConfig | undefined,
+  templates = config &&
+    new Templates(withLimitsOf(spec, config), () => ({
+      task: instruction,
+      n_model_calls: 0,
+      elapsed_seconds: 0,
+    })),
+): Opening {
+  const limits = agentLimits(spec, config);
+  return {
+    messages: [
+      { role: 'system', content: spec.system_prompt ?? templates?.opening('system') ?? systemPrompt(limits) },
+      { role: 'user', content: templates?.opening('instance') ?? instruction },
+    ],
+    tools: limits.actions === 'tool' ? [BASH_TOOL] : undefined,
+  };
 }
 
 export function configEnv({ env, forward_env }: AgentConfig): Record<string, string> {

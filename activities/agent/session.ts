@@ -20,6 +20,7 @@ import { SandboxBrokenError, type Command, type Sandbox } from '../sandbox/sandb
 import type { Attempt } from '../state/attempt';
 import type { CallSite } from '../tools/invoke';
 import { callsIn } from './actions';
+import { callPolicy } from './call';
 import { Captures, type CaptureParts } from './captures';
 
 /** How much of a command's output the policy sees. */
@@ -174,38 +175,19 @@ export class Session {
     onHold?: () => void,
   ): Promise<{ reply: Reply; elapsedMs: number } | Refused> {
     const { context, sandbox, pauses, labels } = this.parts;
-    let [tries, counted] = [0, 0];
-    const count = (calls: number): void => {
-      context.countCall(calls - counted);
-      counted = calls;
-    };
-    const answer = await policy
-      .reply({
-        ...request,
-        turn: this.turn,
-        afterCall: () => count(0),
-        beforeCall: async (spentMs = 0) => {
-          if (tries++ > 0) onHold?.();
-          // Before the look for a pause, so that one which waits for calls cannot miss this one.
-          count(1);
-          await pauses.waitOut(labels, () => {
-            count(0);
-            onHold?.();
-            context.report({ turn: this.turn, doing: 'paused' });
-            context.assertCurrent();
-            request.signal.throwIfAborted();
-            // The agent's clock stands still, and the deadline does not.
-            this.timeLeftMs();
-          });
-          count(1);
-          context.report({ turn: this.turn, doing: 'sampling' });
+    const answer = await callPolicy(
+      policy,
+      { ...request, turn: this.turn },
+      {
+        ...{ context, pauses, labels, onHold },
+        whilePaused: () => this.timeLeftMs(),
+        ready: async () => {
           await untilAborted(context.wanted(), request.signal);
           await sandbox.assertAlive();
-          context.assertCurrent();
-          return Math.max(Math.min(this.timeLeftMs(), this.ownTimeLeftMs() - spentMs), 1);
         },
-      })
-      .finally(() => count(0));
+        timeLeftMs: (spentMs) => Math.min(this.timeLeftMs(), this.ownTimeLeftMs() - spentMs),
+      },
+    );
     if ('reply' in answer) context.noteReply(answer.reply.usage, answer.elapsedMs);
     if ('stop' in answer) throw new Stop(answer.stop);
     if ('silentMs' in answer) throw await this.silence(answer);

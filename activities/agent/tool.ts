@@ -7,18 +7,19 @@ import type { TrialSpec } from '../../core/request';
 import type { StopReason } from '../../core/result';
 import { messagesOf, type Message, type Reply } from '../../core/trajectory';
 import type { Policy } from '../policy/policy';
+import type { Attempt } from '../state/attempt';
 import type { Task } from '../task/task';
 import { invoke } from '../tools/invoke';
 import { TaskServers } from '../tools/task-servers';
 import { BadArguments, type Arguments, type Situation } from '../tools/tool';
-import { openTool, toolsetOf, type PinnedTool } from '../tools/toolset';
+import { openTool, registryToolsetOf, toolsetOf, type PinnedTool } from '../tools/toolset';
 import { callsIn, CUT_OFF, type ToolCall } from './actions';
 import { briefing } from './briefing';
 import { toolOpeningMessages } from './prompts';
 import type { Session } from './session';
 import { meantToCall } from './stray-call';
 import { truncate } from './truncate';
-import { answerTo, nextReply, tokensLeft } from './turn';
+import { answerTo, nextReply, tokensLeft, type Opening } from './turn';
 
 type Step = { callId?: string } & ({ tool: PinnedTool; args: Arguments } | { mistake: string });
 
@@ -37,6 +38,23 @@ const isCutOff = ({ cut_off, finish_reason }: Reply): boolean => cut_off ?? fini
 
 const usageOf = ({ name, signature }: PinnedTool): string =>
   `The parameters of ${name} are: ${JSON.stringify(signature.parameters)}`;
+
+const schemasOf = (toolset: PinnedTool[]): object[] =>
+  toolset.map(({ name, signature }) => ({ type: 'function', function: { name, ...signature } }));
+
+/** Undefined where the task has servers, since only its sandbox can tell their tools. */
+export async function toolOpening(
+  task: Task,
+  spec: TrialSpec,
+  pool: Pool,
+  context: Attempt,
+): Promise<Opening | undefined> {
+  if (task.environment.mcpServers.length > 0) return undefined;
+  return {
+    messages: toolOpeningMessages(briefing(task, 'tool'), spec.system_prompt),
+    tools: schemasOf(await registryToolsetOf(spec, pool, context)),
+  };
+}
 
 class ToolLoop {
   constructor(
@@ -68,11 +86,7 @@ class ToolLoop {
   }
 
   private async generate(): Promise<State> {
-    const tools = this.toolset.map(({ name, signature }) => ({
-      type: 'function',
-      function: { name, ...signature },
-    }));
-    const reply = await nextReply(this.session, this.policy, this.spec, tools);
+    const reply = await nextReply(this.session, this.policy, this.spec, schemasOf(this.toolset));
     const steps = this.stepsIn(reply);
     const reason = this.endAfter(reply, steps);
     return reason ? { name: 'terminated', reason } : { name: 'processing_tools', steps };

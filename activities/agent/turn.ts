@@ -1,8 +1,11 @@
 /** What the agents that have a policy do alike in a turn. */
 import type { TrialSpec } from '../../core/request';
 import type { Message, Reply } from '../../core/trajectory';
-import type { Policy } from '../policy/policy';
+import type { Policy, PolicyRequest } from '../policy/policy';
 import { Stop, type Session } from './session';
+
+/** What an agent shows its policy first. */
+export type Opening = Pick<PolicyRequest, 'messages' | 'tools'>;
 
 /** Tokens that the next reply may use, as far as the endpoint's own counts tell. */
 export function tokensLeft(

@@ -1,7 +1,7 @@
 import { activityInfo, ApplicationFailure } from '@temporalio/activity';
 import { randomBytes } from 'node:crypto';
 import { timeoutsUnder, underConfig } from '../../core/agent-config';
-import { heartbeatTimeoutMs, withOverrides, type TaskTimeouts } from '../../core/deadlines';
+import { heartbeatTimeoutMs, MAX_SECONDS, withOverrides, type TaskTimeouts } from '../../core/deadlines';
 import { InputError } from '../../core/errors';
 import { hostQueue } from '../../core/names';
 import type { TrialIdentity } from '../../core/outcome';
@@ -17,9 +17,11 @@ import { assertRunnable } from '../sandbox/runnable';
 import type { SandboxProvider } from '../sandbox/sandbox';
 import type { Leases } from '../state/leases';
 import { inTermsOfSource, type TaskCache } from '../task/cache';
+import { consentOf, resolveEnv } from '../task/host-env';
 import type { TaskPins } from '../task/pin';
-import { loadTask, type Task } from '../task/task';
+import { asVerifierTask, loadTask, type Task } from '../task/task';
 import { checkSelection } from '../tools/registry';
+import type { ImageNotes } from './image-notes';
 
 export interface Admission {
   trial: TrialIdentity;
@@ -27,6 +29,8 @@ export interface Admission {
   origin: Origin;
   /** How often the trial has moved, if it has. */
   stay?: number | undefined;
+  /** It has a slot elsewhere, and wants this one only for the image. */
+  isReferred?: boolean;
 }
 
 export interface Slot {
@@ -39,6 +43,8 @@ export interface Slot {
   task: TaskTimeouts;
   plan?: StepPlan;
   task_sha256?: string;
+  /** Set if this host lacks the image, and that one seems to have it and a free slot. */
+  better_host?: string | undefined;
 }
 
 /** The host that admits. */
@@ -52,6 +58,7 @@ export interface Admitter {
   taskCache: TaskCache;
   leases: Leases;
   shelf: Shelf;
+  imageNotes: ImageNotes;
   /** Hears how long each trial had waited for its slot. */
   admitted(seconds: number): void;
   provider(place: Place): SandboxProvider;
@@ -84,6 +91,29 @@ async function runnableTask(
   }
 }
 
+/** Builds or pulls the images of a trial that is still queued, if this host would admit it. */
+export async function fetchImages(
+  host: Admitter,
+  pool: Pool,
+  admission: Admission,
+  signal: AbortSignal,
+): Promise<void> {
+  const spec = underConfig(admission.spec, pool.agent_config);
+  const { task, pinned } = await runnableTask(host, pool, { ...admission, spec });
+  const { build_sec } = withOverrides(task.timeouts, admission.origin.task_timeouts);
+  const fetch = async (each: Task): Promise<unknown> =>
+    host
+      .provider(pool)
+      .fetchImages?.(
+        { task: each, env: resolveEnv(each.environment.env, pool.allow_env), consent: consentOf(pool) },
+        AbortSignal.any([signal, AbortSignal.timeout(Math.ceil(1000 * Math.min(build_sec, MAX_SECONDS)))]),
+      );
+  await fetch(task);
+  host.imageNotes.noteHeld(pinned);
+  const verifier = asVerifierTask(task);
+  if (verifier) await fetch(verifier);
+}
+
 /** `closedBecause` says why the host admits nothing at present. A poll that was sent before it closed can still bring a trial. */
 export async function acquireSlot(
   host: Admitter,
@@ -107,6 +137,11 @@ export async function acquireSlot(
 
   const spec = underConfig(admission.spec, pool.agent_config);
   const { task, pinned, program } = await runnableTask(host, pool, { ...admission, spec });
+  const lacksImage = async (): Promise<boolean> => (await host.provider(pool).lacksImage?.(task)) ?? false;
+  const { isReferred, stay } = admission;
+  if (isReferred && (await lacksImage())) throw backInLine('no longer has the image');
+  const better_host =
+    isReferred || stay ? undefined : await host.imageNotes.hostToPrefer(pool.task_queue, pinned, lacksImage);
   // Fetching may have taken a while.
   assertOpen();
   const own = withOverrides(task.timeouts, admission.origin.task_timeouts);
@@ -116,7 +151,7 @@ export async function acquireSlot(
     trial: admission.trial,
     run_id: workflowExecution?.runId ?? '',
     attempt,
-    stay: admission.stay,
+    stay,
     admitted_at: Date.now(),
     temporal: host.temporal,
     spec,
@@ -132,7 +167,7 @@ export async function acquireSlot(
     secret: randomBytes(16).toString('hex'),
   });
   if (!lease) throw backInLine('has no slot for this trial');
-  if (!admission.stay) host.admitted((Date.now() - Date.parse(admission.trial.submitted_at)) / 1000);
+  if (!stay && !isReferred) host.admitted((Date.now() - Date.parse(admission.trial.submitted_at)) / 1000);
   return {
     host: host.id,
     queue: hostQueue(pool.task_queue, host.id),
@@ -142,5 +177,6 @@ export async function acquireSlot(
     task: lease.data.timeouts,
     plan: task.plan,
     task_sha256: pinned.sha256,
+    better_host,
   };
 }

@@ -2,6 +2,7 @@ import { activityInfo, ApplicationFailure } from '@temporalio/activity';
 import type { ServerTimeouts } from '../../core/deadlines';
 import { InputError } from '../../core/errors';
 import { requestDigest } from '../../core/identity';
+import { poolQueueOf } from '../../core/names';
 import type { Origin, PinnedTask, TrialSpec } from '../../core/request';
 import { beginLine, folderFor } from '../../store/checkpoints';
 import { completeFork, inheritLine } from '../../store/forks';
@@ -44,7 +45,7 @@ async function pin(
   // A group has asked the other hosts for all its members.
   if (pinned || (origin.group !== undefined && origin.run === undefined)) return { pinned };
   const { taskQueue, scheduledTimestampMs } = activityInfo();
-  const task_hosts = await otherHostsWithTasks(taskQueue);
+  const task_hosts = await otherHostsWithTasks(poolQueueOf(taskQueue));
   if (tasksDir === undefined && task_hosts.length === 0 && Date.now() < scheduledTimestampMs + STARTING_MS)
     throw ApplicationFailure.create({ message: 'No worker has a tasks directory yet', category: 'BENIGN' });
   return { task_hosts };
@@ -95,7 +96,7 @@ export async function checkRequest<Spec extends TrialSpec>(
       spec,
       timeouts,
       request_sha256: requestDigest(whole),
-      cancelled: await wasCancelledEarly(store, id),
+      cancelled: await wasCancelledEarly(store, id, origin.deadline_from),
       ...pinning,
     };
   } catch (error) {

@@ -14,7 +14,7 @@ import { assertHasTar } from '../workspace/artifacts/restore';
 import { pruneGitFuture } from '../workspace/prune-future';
 import type { PhaseContext } from './context';
 import { prepareStep } from './prepare-step';
-import { isLikeAgents, MAIN, taskIn } from './sandboxes';
+import { isLikeAgents, MAIN, SPARE, taskIn } from './sandboxes';
 import { keepImageTests } from './verify/image-tests';
 
 /** What it takes to make a sandbox. Without `markers` there is no later attempt, and no verifier. */
@@ -55,7 +55,11 @@ export async function provision(
   context: Provisioning,
   role: string,
   limits: Pick<Deadlines, 'deadline_at' | 'cleanup_ms'>,
-  { verifier, patienceMs }: { verifier?: Task; patienceMs?: number | undefined } = {},
+  {
+    verifier,
+    patienceMs,
+    onImage,
+  }: { verifier?: Task; patienceMs?: number | undefined; onImage?: () => void } = {},
 ): Promise<Sandbox> {
   const task = verifier ?? taskIn(context, role);
   const { environment } = task;
@@ -86,7 +90,9 @@ export async function provision(
         env,
         expiresAt,
         onWait,
+        onImage,
         isUrgent: role !== MAIN,
+        yields: role.startsWith(SPARE),
         mounts: program && mountsOf(program),
         consent: consentOf(context.pool),
       },
@@ -132,13 +138,15 @@ export class Provisioner {
     context: PhaseContext,
     limits: Deadlines,
     mayRequeue: boolean,
+    onImage: () => void,
   ): Promise<'no_room' | undefined> {
     const { task_dir, pool, spec, queued_at = Infinity, markers } = context;
     const key = digestOf([task_dir, pool, spec.guards]);
     const known = this.failures.get(key);
     if (known && queued_at < known.at && !markers.sandboxReady(MAIN).isSet) throw known.error;
     try {
-      await provision(context, MAIN, limits, { patienceMs: mayRequeue ? limits.host_grace_ms : undefined });
+      const patienceMs = mayRequeue ? limits.host_grace_ms : undefined;
+      await provision(context, MAIN, limits, { patienceMs, onImage });
     } catch (error) {
       if (error instanceof BuildError) this.failures.set(key, { at: Date.now(), error });
       if (!(error instanceof NoRoomError)) throw error;

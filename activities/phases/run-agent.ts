@@ -6,7 +6,6 @@ import type { StopReason } from '../../core/result';
 import { entriesOf } from '../../core/trajectory';
 import { writeDoor, type Door } from '../../store/doors';
 import { withInputs } from '../../store/inputs';
-import type { Pauses } from '../../store/pauses';
 import type { Store } from '../../store/store';
 import { readWork } from '../../store/work';
 import { bashAgent } from '../agent/bash';
@@ -21,7 +20,6 @@ import { watchSandbox } from '../agent/watch';
 import type { Checkpointer } from '../checkpoint/checkpointer';
 import { policyFor } from '../policy/choose';
 import type { Policy } from '../policy/policy';
-import type { TokenizerPlaces } from '../policy/tokens/load';
 import { asMounted } from '../programs/mounts';
 import { enterNetwork } from '../sandbox/housekeeping/network';
 import { SandboxBrokenError, type Sandbox } from '../sandbox/sandbox';
@@ -34,13 +32,12 @@ import { Workspace, type Taken } from '../workspace/workspace';
 import { checkpointerFor, sourceOf, type CheckpointServices } from './checkpoints';
 import type { PhaseContext } from './context';
 import { chargeToPolicy } from './evidence';
-import { MAIN, mainSandbox, taskIn } from './sandboxes';
+import { withFirstTurn, type Sampling } from './first-turn';
+import { agentsTask, mainSandbox } from './sandboxes';
 import { optionalEnd } from './snapshot';
 
 /** What the agent's phase needs beyond any other. */
-export interface AgentServices extends CheckpointServices {
-  pauses: Pauses;
-  tokenizers: TokenizerPlaces;
+export interface AgentServices extends CheckpointServices, Sampling {
   doorway: Doorway;
 }
 
@@ -81,9 +78,15 @@ async function play(
       );
     }
     case 'bash':
-      return bashAgent(session, await policy(), briefing(task, 'bash'), spec, pool.agent_config);
+      return bashAgent(
+        session,
+        withFirstTurn(await policy(), context),
+        briefing(task, 'bash'),
+        spec,
+        pool.agent_config,
+      );
     default:
-      return toolAgent(session, await policy(), task, spec, pool);
+      return toolAgent(session, withFirstTurn(await policy(), context), task, spec, pool);
   }
 }
 
@@ -123,8 +126,7 @@ export async function runAgent(
   earlierSteps: StepFindings[],
 ): Promise<AgentEnd> {
   const spec = await withInputs(phase.store, phase.spec, phase.inputs);
-  const own = taskIn(phase, MAIN);
-  const task = { ...own, instruction: spec.instruction ?? own.instruction };
+  const task = agentsTask({ ...phase, spec });
   const checkpointer = checkpointerFor(phase, services, earlierSteps);
   const end = await playOnce({ ...phase, spec }, task, limits, { ...services, checkpointer });
   if (spec.checkpoints) {

@@ -1,7 +1,5 @@
 import { ApplicationFailure, Context } from '@temporalio/activity';
-import { EventEmitter, once } from 'node:events';
 import type { Logger } from 'pino';
-import { HEARTBEAT_TIMEOUT_MS } from '../../core/deadlines';
 import { clip, InputError, messageOf, TrialError, type ErrorKind } from '../../core/errors';
 import type { Place } from '../../core/pool';
 import type { Retry } from '../../core/result';
@@ -14,14 +12,13 @@ import { FencedError } from '../state/fence';
 import type { Lease } from '../state/lease';
 import type { PhaseOutcome } from '../state/outcomes';
 import { inTermsOfSource } from '../task/cache';
-import type { PhaseContext } from './context';
+import type { Ahead, PhaseContext } from './context';
 import { Doings } from './doings';
 import { heartbeating } from './heartbeat';
+import { Job } from './job';
 
 /** Waits before the retries of a phase that threw. A lost worker or a Temporal outage uses none of them up. */
 export const FAULT_DELAYS_MS = [250, 1000, 2000, 4000, 8000];
-/** For this many heartbeat timeouts, work goes on after Temporal has given up on its attempt, for the next to take it over. */
-const LINGER_TIMEOUTS = 3;
 
 export interface Phase<T> {
   name: string;
@@ -31,51 +28,12 @@ export interface Phase<T> {
   work(context: PhaseContext): Promise<T>;
 }
 
+type OwnAttempt = Pick<PhaseContext, 'attempt' | 'assertCurrent' | 'faults' | 'deadlineAt'>;
+
 /** Hears of these as they happen. */
 export interface Observer {
   retried(retry: Retry): void;
   sampled(usage: Reply['usage'], seconds: number): void;
-}
-
-/** One execution of a phase. Several of Temporal's attempts may attend it in turn. */
-class Job {
-  readonly controller = new AbortController();
-  readonly outcome: Promise<PhaseOutcome>;
-  private readonly events = new EventEmitter();
-  private attendants = 0;
-  private linger?: NodeJS.Timeout;
-
-  constructor(
-    readonly lease: Lease,
-    readonly name: string,
-    readonly doings: Doings,
-    start: (job: Job) => Promise<PhaseOutcome>,
-  ) {
-    this.outcome = start(this).finally(() => clearTimeout(this.linger));
-  }
-
-  get isAttended(): boolean {
-    return this.attendants > 0;
-  }
-
-  async attend({ cancellationSignal: cancelled, info }: Context): Promise<PhaseOutcome> {
-    this.attendants++;
-    clearTimeout(this.linger);
-    this.events.emit('attended');
-    try {
-      return await untilAborted(this.outcome, cancelled);
-    } finally {
-      if (--this.attendants === 0 && cancelled.aborted)
-        this.linger = setTimeout(
-          () => this.controller.abort(),
-          LINGER_TIMEOUTS * (info.heartbeatTimeoutMs ?? HEARTBEAT_TIMEOUT_MS),
-        ).unref();
-    }
-  }
-
-  async wanted(): Promise<void> {
-    if (this.attendants === 0) await once(this.events, 'attended', { signal: this.controller.signal });
-  }
 }
 
 /**
@@ -83,9 +41,12 @@ class Job {
  * - a phase's outcome is kept on disk, and a later attempt gets the same one;
  * - an attempt that finds the phase running in this process joins it, so a missed heartbeat interrupts nothing;
  * - otherwise it fences all earlier attempts before it starts.
+ *
+ * A phase may also begin work that a later one will want. Temporal knows nothing of that, so the later one can always do without.
  */
 export class PhaseRunner {
   private readonly jobs = new Map<string, Job>();
+  private readonly ahead = new Map<string, Job>();
 
   constructor(
     private readonly store: Store,
@@ -137,6 +98,12 @@ export class PhaseRunner {
     return [...this.jobs.values()];
   }
 
+  /** The calls of the policy that these trials have under way. */
+  callsOf(isWanted: (lease: Lease) => boolean): number {
+    const doings = new Set(this.jobsOf(isWanted).map((job) => job.doings));
+    return [...doings].reduce((sum, { callsUnderWay }) => sum + callsUnderWay, 0);
+  }
+
   /** Makes `error` the outcome of a phase that is running. Temporal's next attempt at it finds that. */
   end(lease: Lease, name: string, error: NonNullable<PhaseOutcome['error']>): void {
     lease.outcomes.settle(name, { error });
@@ -151,9 +118,59 @@ export class PhaseRunner {
 
   /** Aborts the phases of one trial, or of all, and waits until they have ended. */
   async stop(lease?: Lease): Promise<void> {
-    const jobs = [...this.jobs.values()].filter((job) => !lease || job.lease.name === lease.name);
+    const jobs = this.jobsOf(({ name }) => !lease || name === lease.name);
     for (const job of jobs) job.controller.abort();
     await Promise.allSettled(jobs.map((job) => job.outcome));
+  }
+
+  private jobsOf(isWanted: (lease: Lease) => boolean): Job[] {
+    return [...this.jobs.values(), ...this.ahead.values()].filter((job) => isWanted(job.lease));
+  }
+
+  private runAhead(lease: Lease, phase: Omit<Phase<unknown>, 'kind'>): void {
+    const key = `${lease.name}/${phase.name}`;
+    const play = async (job: Job): Promise<PhaseOutcome> => {
+      const own = this.attemptAt(lease, phase, 1, job);
+      lease.fence.claim(phase.name, own.attempt);
+      const value = await phase.work(this.contextOf(lease, job, own));
+      own.assertCurrent();
+      return lease.outcomes.settle(phase.name, { value });
+    };
+    const givenUp = (error: unknown): PhaseOutcome => {
+      this.log.debug({ trial: lease.id, step: phase.name }, messageOf(error));
+      return {};
+    };
+    const job = new Job(lease, phase.name, new Doings(phase.name, undefined), (started) =>
+      play(started)
+        .catch(givenUp)
+        .finally(() => this.ahead.delete(key)),
+    );
+    this.ahead.set(key, job);
+  }
+
+  private async takeAhead(lease: Lease, name: string, taker: Job): Promise<Ahead | undefined> {
+    const job = this.ahead.get(`${lease.name}/${name}`);
+    if (job) {
+      taker.doings = job.doings;
+      return { value: (await untilAborted(job.outcome, taker.controller.signal)).value };
+    }
+    if (!lease.fence.isClaimed(name)) return undefined;
+    // Another process may still be at it.
+    lease.fence.claim(name, 2);
+    return { value: lease.outcomes.of(name)?.value };
+  }
+
+  private attemptAt(
+    { fence, outcomes }: Lease,
+    { name, deadlineAt }: Pick<Phase<unknown>, 'name' | 'deadlineAt'>,
+    attempt: number,
+    job: Job,
+  ): OwnAttempt {
+    const assertCurrent = (): void => {
+      job.controller.signal.throwIfAborted();
+      fence.assertCurrent(name, attempt);
+    };
+    return { attempt, assertCurrent, faults: outcomes.countFaults(name), deadlineAt };
   }
 
   private async execute<T>(lease: Lease, phase: Phase<T>, attempt: number, job: Job): Promise<PhaseOutcome> {
@@ -161,20 +178,12 @@ export class PhaseRunner {
     const known = outcomes.of(phase.name);
     if (known) return known;
 
-    const { signal } = job.controller;
-    const faults = outcomes.countFaults(phase.name);
-    const assertCurrent = (): void => {
-      signal.throwIfAborted();
-      fence.assertCurrent(phase.name, attempt);
-    };
+    const own = this.attemptAt(lease, phase, attempt, job);
+    const { assertCurrent, faults } = own;
     let outcome: PhaseOutcome;
     try {
       fence.claim(phase.name, attempt);
-      outcome = {
-        value: await phase.work(
-          this.contextOf(lease, job, { attempt, assertCurrent, faults, deadlineAt: phase.deadlineAt }),
-        ),
-      };
+      outcome = { value: await phase.work(this.contextOf(lease, job, own)) };
     } catch (error) {
       // What a superseded attempt ran into is no fault of the trial's.
       asInterruption(assertCurrent);
@@ -195,11 +204,7 @@ export class PhaseRunner {
     return outcomes.settle(phase.name, outcome);
   }
 
-  private contextOf(
-    lease: Lease,
-    job: Job,
-    own: Pick<PhaseContext, 'attempt' | 'assertCurrent' | 'faults' | 'deadlineAt'>,
-  ): PhaseContext {
+  private contextOf(lease: Lease, job: Job, own: OwnAttempt): PhaseContext {
     const { version, trial, run_id, attempt, temporal, secret, ...terms } = lease.data;
     return {
       ...own,
@@ -221,6 +226,9 @@ export class PhaseRunner {
         this.noteRetry(lease, retry);
       },
       isClosed: () => lease.fence.isClosed,
+      runAhead: (name, work) =>
+        this.runAhead(lease, { name: `${name}-ahead`, deadlineAt: own.deadlineAt, work }),
+      takeAhead: (name) => this.takeAhead(lease, `${name}-ahead`, job),
       spool: lease.spool,
       seedJournal: (entries) => lease.seedJournal(entries),
       openJournal: () => lease.openJournal(own),

@@ -14,6 +14,13 @@ export function mainSandbox(context: PhaseContext): Promise<Sandbox> {
 /** Begins the role of each sandbox of a canary. Those stand beside the work's, which may have to be verified again. */
 export const CANARY = 'canary';
 
+/** Begins the role of each sandbox in a slot that the trial has borrowed. The number says which. */
+export const SPARE = 'spare';
+
+/** The sandboxes that take one another's place have the same. */
+export const placeOf = (role: string): string =>
+  new RegExp(`^(${CANARY}|${SPARE}\\d+)`).exec(role)?.[0] ?? '';
+
 /** Whether the sandbox `role` is the agent's, or a canary's stand-in for it. */
 export const isLikeAgents = ({ spec }: Pick<PhaseContext, 'spec'>, role: string): boolean =>
   role === MAIN || (spec.verify === 'task' && role.startsWith(CANARY));
@@ -27,7 +34,7 @@ export async function makeWayFor(
   const { provider } = context;
   for (const ref of await provider.list(context.trialId)) {
     context.assertCurrent();
-    const isInTheWay = ref.role !== role && ref.role.startsWith(CANARY) === role.startsWith(CANARY);
+    const isInTheWay = ref.role !== role && placeOf(ref.role) === placeOf(role);
     if (isInTheWay && !isKept(ref.role)) await provider.destroy(ref);
   }
 }
@@ -38,6 +45,12 @@ export function taskIn(context: Pick<PhaseContext, 'task_dir' | 'taskStep' | 'sp
   const { guards, verify } = context.spec;
   // Credit compares like with like, so its sandboxes have the network that the final verdict had.
   return role === MAIN || verify === 'task' ? guarded(task, guards) : task;
+}
+
+/** The same for the agent, with the request's own instruction. */
+export function agentsTask(context: Pick<PhaseContext, 'task_dir' | 'taskStep' | 'spec'>): Task {
+  const task = taskIn(context, MAIN);
+  return { ...task, instruction: context.spec.instruction ?? task.instruction };
 }
 
 /** For taking the sandbox `role` through one of the task's steps, with commands that no other step has. */

@@ -29,10 +29,7 @@ export async function awaitCalls(
   ms: number,
 ): Promise<number> {
   for (const endsAt = Date.now() + ms; ; await sleep(25)) {
-    const calls = phases
-      .running()
-      .filter(({ lease }) => hasLabels(lease.data.spec.labels, labels))
-      .reduce((sum, { doings }) => sum + doings.callsUnderWay, 0);
+    const calls = phases.callsOf((lease) => hasLabels(lease.data.spec.labels, labels));
     if (calls === 0 || Date.now() >= endsAt) return calls;
   }
 }

@@ -134,9 +134,16 @@ export interface SandboxSpec extends SandboxRef {
   expiresAt: number;
   /** Finished work waits for it, so where room is short it goes first. */
   isUrgent?: boolean;
+  /** It gets only the CPU time that other sandboxes leave. Only where the provider `canYield`. */
+  yields?: boolean;
+  /** Hears once that the image is here and there is room, so that the rest is quick. A back end that cannot tell says nothing. */
+  onImage?: (() => void) | undefined;
   /** Hears what holds up its start, and of nothing once that is over. */
   onWait?: (wait: Wait | undefined) => void;
 }
+
+/** As much of a sandbox as decides its images. */
+export type Blueprint = Pick<SandboxSpec, 'task' | 'env' | 'consent'>;
 
 /** A kind of sandbox. It sees only the sandboxes of its own host. */
 export interface SandboxProvider {
@@ -146,7 +153,13 @@ export interface SandboxProvider {
   check(): Promise<string>;
   gaps(task: Task): Gaps;
   /** Throws the InputError that `create` would, where `gaps` cannot tell. It makes nothing. */
-  vet?(spec: Pick<SandboxSpec, 'task' | 'env' | 'consent'>): Promise<void>;
+  vet?(spec: Blueprint): Promise<void>;
+  /** Builds or pulls what `create` would, and shares that work with it. */
+  fetchImages?(spec: Blueprint, signal: AbortSignal): Promise<unknown>;
+  /** Whether this host would have to build or pull the task's image. False where it cannot tell. */
+  lacksImage?(task: Task): Promise<boolean>;
+  /** Whether this task's sandbox would run on this machine's CPUs, and can be made to give way on them. */
+  canYield?(task: Task): Promise<boolean>;
   /** Adopts the sandbox if it exists already. After an abort or an error, `destroy` removes whatever was made. */
   create(spec: SandboxSpec, signal: AbortSignal): Promise<Sandbox>;
   /** Throws SandboxLostError if there is no such sandbox. */

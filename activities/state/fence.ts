@@ -20,6 +20,10 @@ export class Fence {
     return this.folder.files().some((name) => name.startsWith('claim-'));
   }
 
+  isClaimed(phase: string): boolean {
+    return this.folder.numbered(`claim-${phase}`).length > 0;
+  }
+
   /** Fences every earlier attempt at `phase`. */
   claim(phase: string, attempt: number): void {
     this.assertCurrent(phase, attempt);

@@ -8,6 +8,7 @@ import { Folder } from './folder';
 import { Lease, leaseSchema, type LeaseData } from './lease';
 
 export const trialIdOf = (leaseName: string): string => leaseName.slice(0, leaseName.lastIndexOf('@'));
+const borrowerOf = (loan: string): string => loan.slice(0, loan.lastIndexOf('+'));
 
 /** A host's slots. They are folders, so they survive a crash and all of the host's processes count the same ones. */
 export class Leases {
@@ -15,12 +16,15 @@ export class Leases {
   readonly events = new EventEmitter().setMaxListeners(0);
 
   private readonly dir: string;
+  /** An empty file for each slot that a trial has borrowed. It counts only while that trial's lease is there. */
+  private readonly loansDir: string;
 
   constructor(
     dataDir: string,
     readonly capacity = 0,
   ) {
     this.dir = join(dataDir, 'slots');
+    this.loansDir = join(dataDir, 'loans.v1');
   }
 
   get names(): string[] {
@@ -28,7 +32,22 @@ export class Leases {
   }
 
   get used(): number {
-    return this.names.length;
+    const { names } = this;
+    return names.length + listDir(this.loansDir).filter((loan) => names.includes(borrowerOf(loan))).length;
+  }
+
+  /** Lends a lease one more slot, if one is free. The function that it gives returns the slot, as freeing the lease does. */
+  lend(leaseName: string, purpose: string): (() => void) | undefined {
+    const file = join(this.loansDir, `${leaseName}+${purpose}`);
+    const giveBack = (): void => {
+      rmSync(file, { force: true });
+      this.events.emit('freed');
+    };
+    mkdirSync(this.loansDir, { recursive: true });
+    writeFileSync(file, '');
+    if (this.used <= this.capacity) return giveBack;
+    giveBack();
+    return undefined;
   }
 
   /** Null if the host is full, or holds a slot for this id that is not an earlier attempt's. */
@@ -92,6 +111,8 @@ export class Leases {
       nullIfMissing(error);
     }
     rmSync(discarded, { recursive: true, force: true });
+    for (const loan of listDir(this.loansDir))
+      if (borrowerOf(loan) === name) rmSync(join(this.loansDir, loan), { force: true });
     this.events.emit('freed');
   }
 }

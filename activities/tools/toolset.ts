@@ -75,9 +75,12 @@ function loadForTrial(name: string, entry: Entry, servers: TaskServers, signal: 
   return orFailTrial(`The tool ${name}`, loading, signal);
 }
 
+const registered = (pool: Pool): Map<string, ToolEntry> =>
+  new Map([...registryOf(pool)].map(([name, { entry }]) => [name, entry]));
+
 /** The registry's tools, then the task's. One whose name is taken gets its server's in front. */
 async function offered(pool: Pool, servers: TaskServers, signal: AbortSignal): Promise<Map<string, Entry>> {
-  const entries = new Map<string, Entry>([...registryOf(pool)].map(([name, { entry }]) => [name, entry]));
+  const entries = new Map<string, Entry>(registered(pool));
   for (const task_server of new Set(servers.all.map(({ name }) => name))) {
     const { tools } = await orFailTrial("The task's tools", servers.connectionTo(task_server), signal);
     for (const { name: tool, annotations } of tools) {
@@ -99,6 +102,27 @@ export async function checkTools(pool: Pool): Promise<string[]> {
   return [...registry.keys()];
 }
 
+async function pin<E extends Entry>(
+  spec: TrialSpec,
+  pool: Pool,
+  entries: Map<string, E>,
+  open: (name: string, entry: E) => Promise<Tool>,
+): Promise<PinnedTool[]> {
+  checkSelection(spec, pool, [...entries.keys()]);
+  const selection = selectedTools(spec);
+  const chosen = [...entries]
+    .filter(([name]) => selection.length === 0 || selection.includes(name))
+    .sort(([a], [b]) => selection.indexOf(a) - selection.indexOf(b));
+  const toolset = await Promise.all(
+    chosen.map(async ([name, entry]) => {
+      const { signature } = await open(name, entry);
+      return { version: 1, name, entry, signature };
+    }),
+  );
+  // Through JSON, so that this attempt sees the very tools that a later one reads.
+  return toolsetSchema.parse(JSON.parse(JSON.stringify(toolset)));
+}
+
 /** The trial's tools. They are kept with its slot, so a worker that resumes it with another tools file changes nothing. */
 export function toolsetOf(
   spec: TrialSpec,
@@ -106,22 +130,22 @@ export function toolsetOf(
   servers: TaskServers,
   { markers, signal }: Attempt,
 ): Promise<PinnedTool[]> {
-  return markers.toolset()(toolsetSchema, async () => {
-    const entries = await offered(pool, servers, signal);
-    checkSelection(spec, pool, [...entries.keys()]);
-    const selection = selectedTools(spec);
-    const chosen = [...entries]
-      .filter(([name]) => selection.length === 0 || selection.includes(name))
-      .sort(([a], [b]) => selection.indexOf(a) - selection.indexOf(b));
-    const toolset = await Promise.all(
-      chosen.map(async ([name, entry]) => {
-        const { signature } = await loadForTrial(name, entry, servers, signal);
-        return { version: 1, name, entry, signature };
-      }),
-    );
-    // Through JSON, so that this attempt sees the very tools that a later one reads.
-    return toolsetSchema.parse(JSON.parse(JSON.stringify(toolset)));
-  });
+  return markers.toolset()(toolsetSchema, async () =>
+    pin(spec, pool, await offered(pool, servers, signal), (name, entry) =>
+      loadForTrial(name, entry, servers, signal),
+    ),
+  );
+}
+
+/** The same for a task without servers, which takes no sandbox. */
+export function registryToolsetOf(
+  spec: TrialSpec,
+  pool: Pool,
+  { markers, signal }: Attempt,
+): Promise<PinnedTool[]> {
+  return markers.toolset()(toolsetSchema, () =>
+    untilAborted(pin(spec, pool, registered(pool), load), signal),
+  );
 }
 
 export async function openTool(

@@ -9,8 +9,16 @@ import { figure, type Measure, type Row } from './measure';
 import { added, command as ownLoop, throughput, trials, turn } from './peers';
 import { relay } from './relay';
 import { memory, scale } from './scale';
+import { step } from './step';
+import { credit, firstCall, order, prefetch, queueing } from './waits';
 
 const MEASURES: Record<string, Measure> = {
+  step,
+  order,
+  'first-call': firstCall,
+  credit,
+  prefetch,
+  queueing,
   turn,
   command: ownLoop,
   relay,

@@ -4,6 +4,7 @@ import { randomUUID } from 'node:crypto';
 import { readFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { promisify } from 'node:util';
+import type { GroupResult } from '../../core/group';
 import type { TrialResult } from '../../core/result';
 import { BASE_IMAGE } from '../../test/support/base-image';
 import { writeFiles } from '../../test/support/tasks';
@@ -94,6 +95,16 @@ export class Rig {
     if (result.status !== 'scored')
       throw new Error(`A trial was not scored: ${JSON.stringify(result.error)}`);
     return result;
+  }
+
+  /** Throws unless every member is scored. */
+  async runGroup(request: object): Promise<GroupResult> {
+    const id = randomUUID();
+    await this.api.submitGroup(id, request);
+    const group = await this.api.groupResult(id);
+    if (group.members.some(({ status }) => status !== 'scored'))
+      throw new Error(`A group was not scored: ${JSON.stringify(group.members)}`);
+    return group;
   }
 
   requestFor(task: string, baseUrl: string, more: object = {}): object {

@@ -1,7 +1,5 @@
 /** A simulated training step: how long it takes, and how much of that time the engine has work. */
-import { randomUUID } from 'node:crypto';
 import { join } from 'node:path';
-import { groupResultSchema, pendingGroupSchema, type Group } from '../../core/group';
 import { roll } from '../chaos/plan';
 import { withEngine, type Load } from './engine';
 import { runHarbor } from './harbor';
@@ -37,21 +35,9 @@ function idealSeconds({ slots, samplingMs, lengths }: Load): number {
 }
 
 /** Throws unless all `n` members score 1. */
-async function runGroup({ deployment, signal }: Rig, request: object, n: number): Promise<void> {
-  const url = `${deployment.gatewayUrl}/v1/groups/${randomUUID()}`;
-  const send = async (query: string, init?: RequestInit): Promise<Group> => {
-    const response = await fetch(url + query, { ...init, signal });
-    if (!response.ok) throw new Error(`A group answered ${response.status}: ${await response.text()}`);
-    return groupResultSchema.or(pendingGroupSchema).parse(await response.json());
-  };
-  let group = await send('', {
-    method: 'PUT',
-    headers: { 'content-type': 'application/json' },
-    body: JSON.stringify({ ...request, n, on_failure: 'shrink' }),
-  });
-  while (group.status === 'running') group = await send('?wait=20');
-  if (group.rewards.filter((reward) => reward === 1).length !== n)
-    throw new Error(`A group was not solved: ${JSON.stringify(group.members)}`);
+async function runGroup(rig: Rig, request: object, n: number): Promise<void> {
+  const { rewards } = await rig.runGroup({ ...request, n });
+  if (rewards.some((reward) => reward !== 1)) throw new Error('A group was not solved');
 }
 
 export const step: Measure = ({ harbor, signal }) =>

@@ -1,4 +1,5 @@
 import { setTimeout as sleep } from 'node:timers/promises';
+import type { Group, GroupResult } from '../../core/group';
 import { isFinal, type Checkpoints, type Trial, type TrialResult } from '../../core/result';
 import type { Tokens } from '../../core/tokens';
 import { messagesOf, trajectorySchema, type Entry, type Message } from '../../core/trajectory';
@@ -22,6 +23,17 @@ export class Api {
 
   submit(id: string, request: object): Promise<Trial> {
     return this.send('PUT', id, request);
+  }
+
+  submitGroup(id: string, request: object): Promise<Group> {
+    return this.send('PUT', `../groups/${id}`, request);
+  }
+
+  async groupResult(id: string): Promise<GroupResult> {
+    for (;;) {
+      const group = await this.send<Group>('GET', `../groups/${id}?wait=${WAIT_SEC}`);
+      if (group.status !== 'running') return group;
+    }
   }
 
   get(id: string): Promise<Trial> {

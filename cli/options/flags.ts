@@ -114,6 +114,11 @@ export const workerFlags = (command: Command): Command =>
       'listen beyond loopback without TRIALFLOW_TOKEN: whoever reaches the port can run commands in sandboxes',
     ],
     ['--pids-limit <n>', 'processes and threads in one sandbox', { default: '2048' }],
+    [
+      '--prefetch <n>',
+      'images of queued trials to build or pull at once; 0 waits for their slots',
+      { default: '2' },
+    ],
     ['--min-free-disk-mb <n>', 'admit no trial while less is free', { default: '1024' }],
     [
       '--keep-images-days <n>',

@@ -74,6 +74,7 @@ const flagsSchema = z.object({
   loopUrl: endpointSchema.transform((url) => url.replace(/\/+$/, '')).optional(),
   allowUnauthenticated: z.boolean().default(false),
   pidsLimit: count.default(2048),
+  prefetch: amount.pipe(z.int('must be a whole number')).default(0),
   minFreeDiskMb: amount.default(0),
   keepImagesDays: amount.default(0),
   keepTrialsDays: amount.default(0),
@@ -135,7 +136,8 @@ export function readSettings(commandFlags: unknown, { waiting }: { waiting: bool
   const { sandbox, agent, model } = readAgentConfig(flags.agentConfig, flags.sandbox);
 
   const { path: dataDir, hostId } = openDataDir(flags.dataDir ?? defaultDataDir());
-  const { maxConcurrent, pidsLimit, minFreeDiskMb, keepImagesDays, keepTrialsDays, logLevel } = flags;
+  const { maxConcurrent, pidsLimit, prefetch, minFreeDiskMb, keepImagesDays, keepTrialsDays, logLevel } =
+    flags;
   return {
     dataDir,
     hostId,
@@ -144,6 +146,7 @@ export function readSettings(commandFlags: unknown, { waiting }: { waiting: bool
     timeouts,
     maxConcurrent,
     pidsLimit,
+    prefetch,
     minFreeDiskMb,
     keepImagesDays,
     keepTrialsDays,

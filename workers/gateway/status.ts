@@ -1,8 +1,9 @@
 /** What the gateway knows of the deployment as a whole. */
 import { WorkflowExecutionAlreadyStartedError, WorkflowNotFoundError } from '@temporalio/client';
 import { Gauge } from 'prom-client';
+import { membersOf } from '../../client/describe';
 import { openQuery } from '../../temporal/visibility';
-import { PING, PROBE_WORKFLOW, TRIAL_WORKFLOW } from '../../core/names';
+import { GROUP_WORKFLOW, PING, PROBE_WORKFLOW, TRIAL_WORKFLOW } from '../../core/names';
 import type { Gateway } from './gateway';
 import { HttpError } from '../http';
 
@@ -56,7 +57,13 @@ export class Status {
 
   private async count(status: string): Promise<number> {
     const { client, taskQueue } = this.gateway.trials;
-    return (await client.workflow.count(openQuery({ type: TRIAL_WORKFLOW, taskQueue, status }))).count;
+    let { count } = await client.workflow.count(openQuery({ type: TRIAL_WORKFLOW, taskQueue, status }));
+    if (status !== 'queued') return count;
+    for await (const group of client.workflow.list({
+      query: openQuery({ type: GROUP_WORKFLOW, taskQueue, status }),
+    }))
+      count += membersOf(group);
+    return count;
   }
 
   private async probe(): Promise<Health> {

@@ -7,6 +7,7 @@ import { describe } from '../../client/describe';
 import { NotFoundError } from '../../client/errors';
 import { Groups } from '../../client/groups';
 import type { Final, Runs } from '../../client/runs';
+import { membersAtFirst } from '../../core/advantages';
 import { InputError } from '../../core/errors';
 import { groupRequestSchema, groupResultSchema, pendingGroupSchema, type GroupSpec } from '../../core/group';
 import { digestIn, GROUP_LABEL, labelsFromTerms, RUN_LABEL } from '../../core/names';
@@ -121,7 +122,7 @@ function lifecycleRoutes<Result extends Final, Pending extends { status: string 
         isStored || gateway.tasksDir === undefined ? undefined : taskDirIn(gateway.tasksDir, spec.task);
       const isOpen = spec.agent.name === 'tool' && (dir === undefined ? isStored : offersTools(dir));
       checkSelection(spec, isOpen ? undefined : gateway.toolsPool);
-      await status.makeRoom((spec.n ?? 1) + (spec.oversample ?? 0));
+      await status.makeRoom(membersAtFirst(spec));
     } catch (refusal) {
       // Only a new one is refused: sending a request again must always be safe.
       await runs.get(id).catch((error: unknown) => {

@@ -11,6 +11,8 @@ import type { HostSettings } from './settings';
 
 /** How often a full host looks for slots that another of its processes has freed. */
 const RECHECK_MS = 250;
+/** A poll that has brought no trial for this long has found the queue empty. */
+const EMPTY_MS = 250;
 
 /** While this file exists, no process of the host admits a trial. */
 export const drainFile = (dataDir: string): string => join(dataDir, 'drained');
@@ -33,6 +35,7 @@ export class Admission implements CustomSlotSupplier<ActivitySlotInfo> {
   isLeaving = false;
   private trouble: string | undefined;
   private permits = 0;
+  private pollingSince = Infinity;
   private wake = new AbortController();
 
   constructor(
@@ -52,6 +55,11 @@ export class Admission implements CustomSlotSupplier<ActivitySlotInfo> {
       : this.trouble;
   }
 
+  /** Whether it has a free slot that no trial is waiting for. */
+  get isIdle(): boolean {
+    return this.closedBecause === undefined && performance.now() - this.pollingSince > EMPTY_MS;
+  }
+
   /** A host that cannot make sandboxes must leave trials to hosts that can. */
   async review(): Promise<void> {
     const reason = await this.obstacle().catch(messageOf);
@@ -68,6 +76,7 @@ export class Admission implements CustomSlotSupplier<ActivitySlotInfo> {
       await sleep(0, undefined, { signal: abortSignal });
     }
     this.permits++;
+    this.pollingSince = performance.now();
     return {};
   }
 
@@ -76,7 +85,8 @@ export class Admission implements CustomSlotSupplier<ActivitySlotInfo> {
   }
 
   markSlotUsed(): void {
-    // The activity's lease marks it.
+    // The activity's lease holds the slot from here.
+    this.pollingSince = Infinity;
   }
 
   releaseSlot(): void {

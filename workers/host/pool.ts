@@ -1,7 +1,7 @@
 import { Worker, type NativeConnection, type WorkerOptions } from '@temporalio/worker';
 import { hostActivities, sharedActivities, slotActivities, type Host } from '../../activities';
 import { HEARTBEAT_TIMEOUT_MS, HEARTBEATS_PER_TIMEOUT } from '../../core/deadlines';
-import { hostQueue, slotQueue } from '../../core/names';
+import { groupQueue, hostQueue, slotQueue } from '../../core/names';
 import type { Pool } from '../../core/pool';
 import { workerIdentity } from '../../temporal/workers';
 import type { Admission } from './admission';
@@ -15,7 +15,7 @@ const fixed = (numSlots: number): { type: 'fixed-size'; numSlots: number } => ({
   numSlots,
 });
 
-/** The three Temporal workers that serve one pool on one host: workflows, the slot queue, and the host's own queue. */
+/** The Temporal workers that serve one pool on one host: workflows, the groups' queue, the slot queue, and the host's own queue. */
 export function createWorkers(
   host: Host,
   pool: Pool,
@@ -30,6 +30,7 @@ export function createWorkers(
     maxHeartbeatThrottleInterval: HEARTBEAT_TIMEOUT_MS / HEARTBEATS_PER_TIMEOUT,
     maxConcurrentActivityTaskPolls: POLLS,
   } satisfies Partial<WorkerOptions>;
+  const admitting = slotActivities(host, pool, () => admission.closedBecause);
 
   return Promise.all([
     Worker.create({
@@ -44,8 +45,16 @@ export function createWorkers(
     }),
     Worker.create({
       ...common,
+      taskQueue: groupQueue(pool.task_queue),
+      activities: sharedActivities(host),
+      maxConcurrentActivityTaskPolls: 1,
+      // One has its turn and one is next. The rest wait in Temporal, in order of priority.
+      maxConcurrentActivityTaskExecutions: 2,
+    }),
+    Worker.create({
+      ...common,
       taskQueue: slotQueue(pool.task_queue),
-      activities: slotActivities(host, pool, () => admission.closedBecause),
+      activities: admitting,
       maxConcurrentActivityTaskPolls: 1,
       tuner: {
         activityTaskSlotSupplier: admission,
@@ -57,7 +66,7 @@ export function createWorkers(
     Worker.create({
       ...common,
       taskQueue: hostQueue(pool.task_queue, host.id),
-      activities: hostActivities(host),
+      activities: { ...hostActivities(host), ...admitting },
       // Leases bound the work. This only has to be so high that cleanup never waits behind agent loops.
       maxConcurrentActivityTaskExecutions: 8 * Math.max(host.leases.capacity, host.leases.used) + 32,
     }),

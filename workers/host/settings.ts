@@ -10,6 +10,8 @@ export interface HostSettings {
   imagesDir?: string | undefined;
   maxConcurrent: number;
   pidsLimit: number;
+  /** How many images of queued trials it fetches at once. */
+  prefetch: number;
   /** No trial is admitted while less than this is free. */
   minFreeDiskMb: number;
   /** Zero keeps them for ever. */

@@ -8,6 +8,8 @@ import type { Host } from '../../activities';
 import { Uploads } from '../../activities/checkpoint/uploads';
 import { Canaries } from '../../activities/phases/canary';
 import { evictReady } from '../../activities/phases/checkpoints';
+import { GroupLine } from '../../activities/phases/group-line';
+import { ImageNotes } from '../../activities/phases/image-notes';
 import { Provisioner } from '../../activities/phases/provision';
 import { PhaseRunner } from '../../activities/phases/runner';
 import { Shelf } from '../../activities/programs/shelf';
@@ -16,6 +18,7 @@ import type { SandboxProvider } from '../../activities/sandbox/sandbox';
 import { Leases } from '../../activities/state/leases';
 import { TaskCache } from '../../activities/task/cache';
 import { TaskPins } from '../../activities/task/pin';
+import { describe } from '../../client/describe';
 import { digestOf } from '../../core/digest';
 import type { Place, Pool } from '../../core/pool';
 import { NEWS_MS, putNews, withdrawNews, type News } from '../../store/live';
@@ -31,6 +34,7 @@ import { HostDoorway } from './doorway';
 import { finishTrials } from './drain';
 import { HostMetrics } from './metrics';
 import { createWorkers } from './pool';
+import { Prefetcher } from './prefetch';
 import { Reaper } from './reaper';
 import { Retention } from './retention';
 import { installRuntime } from './runtime';
@@ -91,6 +95,13 @@ export class HostWorker {
       doorway: this.doorway,
       provisioner: new Provisioner(),
       canaries: new Canaries(),
+      groups: new GroupLine(
+        async (group, member) =>
+          (await describe(temporal.client, member)) !== null ||
+          (await describe(temporal.client, group))?.status.name !== 'RUNNING',
+      ),
+      imageNotes: new ImageNotes(store, settings.hostId),
+      isIdle: (taskQueue) => this.pools.get(taskQueue)?.admission.isIdle ?? false,
       timeouts: settings.timeouts,
       leases: new Leases(settings.dataDir, settings.maxConcurrent),
       shelf: new Shelf(settings.dataDir),
@@ -174,6 +185,19 @@ export class HostWorker {
     if (this.stopping.signal.aborted) this.shutDownWorkers();
 
     this.every('admission', ADMISSION_REVIEW_MS, () => admission.review());
+    if (provider.fetchImages && settings.prefetch > 0) {
+      const prefetcher = new Prefetcher(host, pool, this.temporal.client, {
+        atOnce: settings.prefetch,
+        isOpen: () => admission.closedBecause === undefined,
+        signal: this.stopping.signal,
+        log: this.log,
+      });
+      this.every(
+        'prefetch',
+        () => prefetcher.pauseMs,
+        () => prefetcher.look(),
+      );
+    }
     if (![...this.pools.values()].some((served) => served.provider === provider)) {
       this.every('reap sandboxes', SWEEP_MS, () => reaper.sweepSandboxes(pool));
       const retention = new Retention(host, this.temporal.client, settings);

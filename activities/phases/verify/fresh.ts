@@ -13,23 +13,30 @@ import type { RunFindings } from './findings';
 import { retriedInNewSandbox, trySuffix } from './retry';
 import { belongsTo, runOnce, witnessed, type Work } from './run';
 
-export interface Judging {
+export interface Upcoming {
   /** Names the phase, its sandbox and its folder in the store. */
   name: string;
   patch: PatchRef;
+}
+
+export interface Judging extends Upcoming {
   /** The work of the task's steps before the one to verify. Their verifiers are not run. */
   earlier?: PatchRef[];
   limits: Deadlines;
+  /** What credit will ask for after this one. */
+  upcoming?: Upcoming[] | undefined;
 }
 
-/** Runs the verifier on stored patches, one for each of the task's steps so far, in a new sandbox that takes the place of the trial's others. */
+/** Runs the verifier on stored patches, one for each of the task's steps so far, in a new sandbox that takes the place of the others in its `place`. */
 export async function runOnPatch(
   context: PhaseContext,
   patches: PatchRef[],
   work: Omit<Work, 'role'>,
+  place = '',
 ): Promise<RunFindings> {
   const { taskStep: last } = context;
-  const role = work.name.replaceAll('-', '') + (last > 0 ? `at${last}` : '') + trySuffix(context, work.round);
+  const role =
+    place + work.name.replaceAll('-', '') + (last > 0 ? `at${last}` : '') + trySuffix(context, work.round);
   const at = (taskStep: number): PhaseContext =>
     taskStep === last ? context : atStep(context, role, taskStep);
   try {

@@ -2,6 +2,7 @@
 import { blame, type Canary, type Ruling } from '../../../core/blame';
 import { clip, TrialError } from '../../../core/errors';
 import { zeroVerdict, type Verdict } from '../../../core/outcome';
+import { untilAborted } from '../../../system/shared-work';
 import { isOverStorage } from '../../sandbox/storage';
 import { asVerifierTask } from '../../task/task';
 import type { Canaries } from '../canary';
@@ -12,6 +13,7 @@ import { brokenBy, verifierRunSchema, type RunFindings } from './findings';
 import { runOnPatch, type Judging } from './fresh';
 import { OutOfRoom, Room } from './room';
 import { outOfRoom, runOnce } from './run';
+import { beginSpares, foundBySpare, type Lender } from './spare';
 import { watchingWork } from './storage';
 import { verifierLimitMs } from './verifier';
 
@@ -36,9 +38,11 @@ function verdictOf(runs: Runs, { evidence, file }: Extract<Ruling, { status: 'sc
 /** Without a `patch`, the work is in the agent's sandbox. */
 export async function verify(
   context: PhaseContext,
-  canaries: Canaries,
-  { name, limits, patch, earlier = [] }: Omit<Judging, 'patch'> & { patch?: PatchRef },
+  { canaries, lend }: { canaries: Canaries; lend: Lender },
+  { name, limits, patch, earlier = [], upcoming = [] }: Omit<Judging, 'patch'> & { patch?: PatchRef },
 ): Promise<Verdict> {
+  // No reward may depend on them.
+  await beginSpares(context, upcoming, limits, lend).catch(() => undefined);
   const room = new Room(context);
   const isReused = !patch && !asVerifierTask(taskIn(context, MAIN));
   let pending: Promise<Canary> | undefined;
@@ -54,9 +58,9 @@ export async function verify(
         { name, limits, round, since },
       ];
       try {
-        return await (patch
-          ? runOnPatch(own, [...earlier, patch], work)
-          : runOnce(own, { ...work, role: MAIN }));
+        if (!patch) return await runOnce(own, { ...work, role: MAIN });
+        const found = round === 0 ? await untilAborted(foundBySpare(context, name), own.signal) : undefined;
+        return found ?? (await runOnPatch(own, [...earlier, patch], work));
       } catch (error) {
         if (room.leftMs > 0 || context.signal.aborted) throw error;
         return { version: 1 as const, ...outOfRoom(new OutOfRoom()), host: [], endedAt: Date.now() };

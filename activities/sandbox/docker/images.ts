@@ -38,6 +38,12 @@ export class Images {
       : this.pulled(image, signal);
   }
 
+  async has({ environment: { image, dir } }: Task): Promise<boolean> {
+    return image === undefined
+      ? this.exists((await this.identify({ dir, dockerfile: 'Dockerfile' })).name)
+      : this.exists(image, defaultPlatform());
+  }
+
   async pulled(image: string, signal: AbortSignal, platform = defaultPlatform()): Promise<string> {
     if (await this.exists(image, platform)) return image;
     await this.work.join(`${image} ${platform}`, signal, (shared) =>
@@ -47,13 +53,7 @@ export class Images {
   }
 
   async built(recipe: Recipe, signal: AbortSignal): Promise<string> {
-    const { dir, dockerfile, buildargs = {}, target, platform = defaultPlatform() } = recipe;
-    if (dockerfile.startsWith('..') || !existsSync(join(dir, dockerfile)))
-      throw new BuildError(`Cannot build ${dir}: it does not hold ${dockerfile}.`);
-    const context = await BuildContext.read(dir, dockerfile);
-    const inputs = [await this.hashes.of(context), dockerfile, buildargs, target ?? ''];
-    const hash = digestOf(platform ? [...inputs, platform] : inputs).slice(0, 32);
-    const name = `${REPOSITORY}:${hash}`;
+    const { context, hash, name, platform } = await this.identify(recipe);
     const entry = join(this.ledger, hash);
     if (existsSync(entry)) await writeFile(entry, name);
     if (await this.exists(name)) return name;
@@ -90,6 +90,18 @@ export class Images {
       }
     }
     return removed;
+  }
+
+  private async identify(
+    recipe: Recipe,
+  ): Promise<{ context: BuildContext; hash: string; name: string; platform: string | undefined }> {
+    const { dir, dockerfile, buildargs = {}, target, platform = defaultPlatform() } = recipe;
+    if (dockerfile.startsWith('..') || !existsSync(join(dir, dockerfile)))
+      throw new BuildError(`Cannot build ${dir}: it does not hold ${dockerfile}.`);
+    const context = await BuildContext.read(dir, dockerfile);
+    const inputs = [await this.hashes.of(context), dockerfile, buildargs, target ?? ''];
+    const hash = digestOf(platform ? [...inputs, platform] : inputs).slice(0, 32);
+    return { context, hash, name: `${REPOSITORY}:${hash}`, platform };
   }
 
   private async exists(name: string, platform?: string): Promise<boolean> {

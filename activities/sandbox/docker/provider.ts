@@ -8,6 +8,7 @@ import { InputError, messageOf, TrialError } from '../../../core/errors';
 import { inTurn } from '../../../system/shared-work';
 import { MAIN_SERVICE } from '../../task/config';
 import type { Feature } from '../../task/features';
+import type { Task } from '../../task/task';
 import { Connections } from '../connections';
 import type { Gaps } from '../gaps';
 import { Entrypoints } from '../housekeeping/entrypoint';
@@ -15,6 +16,7 @@ import type { Backend, RunnerSandbox } from '../runner-sandbox';
 import {
   SandboxBrokenError,
   SandboxLostError,
+  type Blueprint,
   type SandboxProvider,
   type SandboxRef,
   type SandboxSpec,
@@ -35,6 +37,8 @@ import { Watchdogs } from './watchdogs';
 
 /** Starting a container is mostly CPU work. In turn, a burst's first trials begin at once and its last no later. */
 const STARTS_PER_CPU = 2;
+/** Against 1,024 for any other container. */
+const LEAST_CPU_SHARES = 2;
 
 const infoSchema = z.object({
   ServerVersion: z.string(),
@@ -93,7 +97,7 @@ export class DockerProvider implements SandboxProvider {
     }
   }
 
-  gaps({ environment }: SandboxSpec['task']): Gaps {
+  gaps({ environment }: Task): Gaps {
     const hasImage =
       environment.hasDockerfile || (environment.image ?? environment.composeFile) !== undefined;
     return {
@@ -102,9 +106,26 @@ export class DockerProvider implements SandboxProvider {
     };
   }
 
-  async vet(spec: Pick<SandboxSpec, 'task' | 'env' | 'consent'>): Promise<void> {
+  async vet(spec: Blueprint): Promise<void> {
     const { composeFile } = spec.task.environment;
     if (composeFile !== undefined) await vettedModel(composeFile, spec);
+  }
+
+  async fetchImages(spec: Blueprint, signal: AbortSignal): Promise<unknown> {
+    const { composeFile } = spec.task.environment;
+    return composeFile === undefined
+      ? this.images.ensure(spec.task, signal)
+      : withImages(await vettedModel(composeFile, spec, signal), this.images, signal);
+  }
+
+  async lacksImage(task: Task): Promise<boolean> {
+    return task.environment.composeFile === undefined && !(await this.images.has(task));
+  }
+
+  async canYield({ environment }: Task): Promise<boolean> {
+    return (
+      environment.composeFile === undefined && !environment.gpus && (await this.storagePath()) !== undefined
+    );
   }
 
   async create(spec: SandboxSpec, signal: AbortSignal): Promise<RunnerSandbox> {
@@ -187,6 +208,7 @@ export class DockerProvider implements SandboxProvider {
   /** Returns what the sandbox was made from, for messages. */
   private async createContainer(spec: SandboxSpec, signal: AbortSignal): Promise<string> {
     const image = await this.images.ensure(spec.task, signal);
+    spec.onImage?.();
     const entrypoint = await this.entrypointOf(image);
     const gate = spec.task.environment.hasAllowlist ? await this.gateImage(signal) : undefined;
     if (entrypoint.length > 0 || gate) this.watchdogs.start(spec, this.labelsOf(spec));
@@ -206,6 +228,7 @@ export class DockerProvider implements SandboxProvider {
 
   private async createProject(file: string, spec: SandboxSpec, signal: AbortSignal): Promise<string> {
     const model = await withImages(await vettedModel(file, spec, signal), this.images, signal);
+    spec.onImage?.();
     const main = model.services[MAIN_SERVICE];
     if (main?.image !== undefined && !main.command)
       main.entrypoint ??= (await this.entrypointOf(unescaped(main.image))).map(escaped);
@@ -318,6 +341,7 @@ export class DockerProvider implements SandboxProvider {
         PidsLimit: this.options.pidsLimit,
         // The engine refuses a limit above the CPUs that it has.
         NanoCpus: Math.round(1e9 * Math.min(cpus ?? 0, (await this.info()).NCPU)),
+        ...(spec.yields && { CpuShares: LEAST_CPU_SHARES }),
         Memory: memory,
         MemorySwap: memory,
         LogConfig: { Type: 'none', Config: {} },

@@ -16,6 +16,7 @@ import {
   BuildError,
   SandboxBrokenError,
   SandboxLostError,
+  type Blueprint,
   type SandboxProvider,
   type SandboxRef,
   type SandboxSpec,
@@ -127,6 +128,12 @@ export class KubernetesProvider implements SandboxProvider {
         'environment.gpu_types': gpus && gpuTypes.length > 0,
       }),
     };
+  }
+
+  /** Only as far as the registry, since no node has been chosen. */
+  async fetchImages({ task: { environment } }: Blueprint, signal: AbortSignal): Promise<void> {
+    const { builds } = await untilAborted(this.live(), signal);
+    if (environment.image === undefined) await builds?.ensure(environment.dir, signal);
   }
 
   async create(spec: SandboxSpec, signal: AbortSignal): Promise<RunnerSandbox> {

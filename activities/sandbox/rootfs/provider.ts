@@ -17,7 +17,13 @@ import { confine, isRootless, type Launcher } from '../overlay/launcher';
 import { cgroupParents, ulimitCountsPids } from '../overlay/limits';
 import { hasOwnNetwork } from '../overlay/network';
 import type { RunnerSandbox } from '../runner-sandbox';
-import { SandboxBrokenError, type SandboxProvider, type SandboxRef, type SandboxSpec } from '../sandbox';
+import {
+  SandboxBrokenError,
+  type Blueprint,
+  type SandboxProvider,
+  type SandboxRef,
+  type SandboxSpec,
+} from '../sandbox';
 import { quote, sh } from '../shell';
 import { startFailure } from '../start-failure';
 import { unbuildable } from './dockerfile';
@@ -82,6 +88,10 @@ export class OverlayProvider implements SandboxProvider {
     };
   }
 
+  fetchImages({ task }: Blueprint, signal: AbortSignal): Promise<unknown> {
+    return this.images.ensure(task, signal);
+  }
+
   async create(spec: SandboxSpec, signal: AbortSignal): Promise<RunnerSandbox> {
     const { cpus, memoryMb, network, workdir } = spec.task.environment;
     this.report(this.gaps(spec.task).ignored);
@@ -92,6 +102,7 @@ export class OverlayProvider implements SandboxProvider {
         'task',
         `The image's USER is ${image.user}, and the ${this.launcher.name} sandbox has only root unless the worker is root.`,
       );
+    spec.onImage?.();
     const limits = { cpus, memoryMb, pids: this.options.pidsLimit };
     const binds = spec.mounts?.map(({ source, target }): [string, string] => [source, target]);
     const plan = {

@@ -3,7 +3,7 @@ import type Docker from 'dockerode';
 import { relative, resolve } from 'node:path';
 import { InputError, TrialError } from '../../../../core/errors';
 import { withLock } from '../../../../system/lock';
-import type { SandboxSpec } from '../../sandbox';
+import type { Blueprint } from '../../sandbox';
 import { namesHostFault } from '../../start-failure';
 import { nullOn, removeContainer } from '../engine';
 import { startGates } from '../gate/gate';
@@ -33,7 +33,7 @@ const TASK_FAULT =
 /** The task's model, if it asks for nothing that is refused. It starts nothing. */
 export async function vettedModel(
   file: string,
-  { task, env, consent }: Pick<SandboxSpec, 'task' | 'env' | 'consent'>,
+  { task, env, consent }: Blueprint,
   signal?: AbortSignal,
 ): Promise<Model> {
   const { compose: allowed = [], variables = {} } = consent ?? {};
