@@ -2,8 +2,8 @@ import { join } from 'node:path';
 import { HEARTBEAT_TIMEOUT_MS } from '../../core/deadlines';
 import { isAlive } from '../../system/processes';
 import type { DevServer } from '../../temporal/dev-server';
-import { Deployment } from '../support/deployment';
 import { within } from '../support/program';
+import { DockerSite } from './docker-site';
 import type { Injector } from './inject';
 import type { Fault } from './plan';
 import { SLOTS, type Sandbox, type Site } from './site';
@@ -23,68 +23,38 @@ async function freeze(
 }
 
 /** One host's processes, with sandboxes in Docker. */
-export class OnDocker implements Site {
-  readonly stuckMs = 120_000;
-  private readonly deployment: Deployment;
-
+export class OnDocker extends DockerSite implements Site {
   /** `without` names a protection to switch off in the worker. */
-  constructor(
-    readonly policyUrl: string,
-    without?: string,
-  ) {
+  constructor(policyUrl: string, without?: string) {
     const workerEnv = without && {
       NODE_OPTIONS: `--require ${JSON.stringify(join(__dirname, 'without.cjs'))}`,
       CHAOS_WITHOUT: without,
     };
-    this.deployment = new Deployment({ slots: SLOTS, policyUrl, ...(workerEnv && { workerEnv }) });
-  }
-
-  get tasksDir(): string {
-    return this.deployment.tasksDir;
-  }
-
-  get gatewayUrl(): string {
-    return this.deployment.gatewayUrl;
-  }
-
-  get processes(): Site['processes'] {
-    return this.deployment.processes;
-  }
-
-  start(): Promise<void> {
-    return this.deployment.start();
+    super({ slots: SLOTS, policyUrl, ...(workerEnv && { workerEnv }) });
   }
 
   sandboxes(trial?: string): Promise<Sandbox[]> {
-    return this.deployment.containers(trial);
-  }
-
-  terminate(id: string): Promise<boolean> {
-    return this.deployment.terminate(id);
+    return this.containers(trial);
   }
 
   async inject(fault: Fault, injector: Injector): Promise<void> {
-    const { deployment } = this;
     switch (fault.kind) {
       case 'worker-kill':
-        injector.note(fault, deployment.worker.name);
-        await deployment.worker.stop('SIGKILL');
-        deployment.worker = await deployment.startWorker();
+        injector.note(fault, this.worker.name);
+        await this.worker.stop('SIGKILL');
+        this.worker = await this.startWorker();
         return;
       case 'gateway-kill':
-        injector.note(fault, deployment.gateway.name);
-        await deployment.gateway.stop('SIGKILL');
-        deployment.gateway = await deployment.startGateway();
-        return;
+        return this.killGateway(fault, injector);
       case 'server-kill':
         await this.liveServer(injector);
         injector.note(fault);
         // The embedded server is restarted by whichever process notices first.
-        return deployment.killServer();
+        return this.killServer();
       case 'worker-freeze':
-        return freeze(fault, injector, (signal) => deployment.worker.signal(signal));
+        return freeze(fault, injector, (signal) => this.worker.signal(signal));
       case 'gateway-freeze':
-        return freeze(fault, injector, (signal) => deployment.gateway.signal(signal));
+        return freeze(fault, injector, (signal) => this.gateway.signal(signal));
       case 'server-freeze': {
         const server = (await this.liveServer(injector)).process;
         return freeze(fault, injector, (signal) => isAlive(server) && process.kill(server.pid, signal));
@@ -93,31 +63,21 @@ export class OnDocker implements Site {
         return this.takeOver(fault, injector);
       case 'trial-remove-sandbox':
         return injector.aim(fault, async ({ id }) => {
-          const container = (await deployment.containers(id)).find(({ running }) => running);
-          return container !== undefined && deployment.remove(container);
+          const container = (await this.containers(id)).find(({ running }) => running);
+          return container !== undefined && this.remove(container);
         });
       default:
         throw new Error('there is no such fault on Docker');
     }
   }
 
-  async close(evidenceDir?: string): Promise<void> {
-    try {
-      await this.deployment.processes.close();
-      if (evidenceDir !== undefined) this.deployment.saveEvidence(evidenceDir);
-    } finally {
-      await this.deployment.close();
-    }
-  }
-
   /** The first worker wakes once its steps have been given to a second. They run side by side, then the first is stopped. */
   private async takeOver(fault: Fault, injector: Injector): Promise<void> {
-    const { deployment } = this;
-    const first = deployment.worker;
+    const first = this.worker;
     const frozenAt = Date.now();
     injector.note(fault, first.name);
     first.signal('SIGSTOP');
-    [deployment.worker] = await Promise.all([deployment.startWorker(), injector.pause(HEARTBEAT_TIMEOUT_MS)]);
+    [this.worker] = await Promise.all([this.startWorker(), injector.pause(HEARTBEAT_TIMEOUT_MS)]);
     await injector.pause(500 + 2000 * fault.roll);
     injector.takeovers.push({ worker: first.name, frozenAt, wokeAt: Date.now() });
     first.signal('SIGCONT');
@@ -126,9 +86,8 @@ export class OnDocker implements Site {
   }
 
   private async liveServer(injector: Injector): Promise<DevServer> {
-    const { deployment } = this;
-    await within(this.stuckMs, injector.signal, () => deployment.server !== undefined);
-    if (!deployment.server) throw new Error('nobody restarted the Temporal server');
-    return deployment.server;
+    await within(this.stuckMs, injector.signal, () => this.server !== undefined);
+    if (!this.server) throw new Error('nobody restarted the Temporal server');
+    return this.server;
   }
 }

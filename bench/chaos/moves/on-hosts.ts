@@ -2,8 +2,9 @@ import { rmSync } from 'node:fs';
 import { Leases } from '../../../activities/state/leases';
 import { HEARTBEAT_TIMEOUT_MS } from '../../../core/deadlines';
 import type { DataDir } from '../../../system/data-dir';
-import { Deployment, type Container } from '../../support/deployment';
+import type { Container } from '../../support/deployment';
 import type { Service } from '../../support/processes';
+import { DockerSite } from '../docker-site';
 import type { Injector } from '../inject';
 import { targetOf, type Fault } from '../plan';
 import { SLOTS, type Sandbox, type Site } from '../site';
@@ -26,42 +27,25 @@ interface Host {
 const trialsOn = ({ data }: Host): string[] => [...new Leases(data.path).trialIds()];
 
 /** Several hosts that share a store, a Temporal server and one Docker engine, on which each has only its own containers. */
-export class OnHosts implements Site {
-  readonly stuckMs = 120_000;
-  private readonly deployment: Deployment;
+export class OnHosts extends DockerSite implements Site {
   private hosts: Host[] = [];
   /** "HOST/TRIAL" for each trial that a host held when it was lost. Those sandboxes are its reaper's to remove. */
   private readonly stranded = new Set<string>();
 
-  constructor(
-    readonly policyUrl: string,
-    tokenizersDir: string,
-  ) {
+  constructor(policyUrl: string, tokenizersDir: string) {
     const serverFlags = ['--host-grace', String(GRACE_SEC), '--tokenizers-dir', tokenizersDir];
-    this.deployment = new Deployment({ slots: SLOTS / HOSTS, policyUrl, serverFlags });
+    super({ slots: SLOTS / HOSTS, policyUrl, serverFlags });
   }
 
-  get tasksDir(): string {
-    return this.deployment.tasksDir;
-  }
-
-  get gatewayUrl(): string {
-    return this.deployment.gatewayUrl;
-  }
-
-  get processes(): Site['processes'] {
-    return this.deployment.processes;
-  }
-
-  async start(): Promise<void> {
-    await this.deployment.startExternalServer();
+  override async start(): Promise<void> {
+    await this.startExternalServer();
     this.hosts = await Promise.all(Array.from({ length: HOSTS }, () => this.newHost()));
-    this.deployment.gateway = await this.deployment.startGateway();
+    this.gateway = await this.startGateway();
   }
 
   /** A machine that has gone for good has taken its containers with it. */
   async sandboxes(trial?: string): Promise<Sandbox[]> {
-    return (await this.deployment.containers(trial))
+    return (await this.containers(trial))
       .filter(({ host }) => this.hosts.some(({ data }) => data.hostId === host))
       .map((container) => ({
         ...container,
@@ -69,29 +53,21 @@ export class OnHosts implements Site {
       }));
   }
 
-  terminate(id: string): Promise<boolean> {
-    return this.deployment.terminate(id);
-  }
-
   async inject(fault: Fault, injector: Injector): Promise<void> {
-    const { deployment } = this;
     switch (targetOf(fault.kind)) {
       case 'sandbox':
         return this.takeSandbox(fault, injector);
       case 'gateway':
-        injector.note(fault, deployment.gateway.name);
-        await deployment.gateway.stop('SIGKILL');
-        deployment.gateway = await deployment.startGateway();
-        return;
+        return this.killGateway(fault, injector);
       case 'server':
         injector.note(fault);
         // With so short a grace period, an outage can pass for the loss of every host.
-        (await witness(deployment, injector, []))(
+        (await witness(this, injector, []))(
           fault,
           this.hosts.flatMap((host) => this.strand(host)),
         );
-        await deployment.killServer();
-        return deployment.startExternalServer();
+        await this.killServer();
+        return this.startExternalServer();
       default: {
         const host = await this.busyHost(fault, injector);
         await this.takeHost(host, fault, injector);
@@ -100,24 +76,15 @@ export class OnHosts implements Site {
     }
   }
 
-  async close(evidenceDir?: string): Promise<void> {
-    try {
-      await this.deployment.processes.close();
-      if (evidenceDir !== undefined) this.deployment.saveEvidence(evidenceDir);
-    } finally {
-      await this.deployment.close();
-    }
-  }
-
   private async newHost(): Promise<Host> {
-    const data = this.deployment.addHost();
-    return { data, worker: await this.deployment.startWorker(data) };
+    const data = this.addHost();
+    return { data, worker: await this.startWorker(data) };
   }
 
   /** A running container on a host that has no fault, and that host. */
   private async choose({ roll }: Fault, injector: Injector): Promise<{ container: Container; host: Host }> {
     for (; ; await injector.pause(POLL_MS)) {
-      const found = (await this.deployment.containers()).flatMap((container) => {
+      const found = (await this.containers()).flatMap((container) => {
         const host = this.hosts.find(({ data }) => data.hostId === container.host);
         const isLive = container.running && !this.stranded.has(`${container.host}/${container.trial}`);
         return isLive && host && !host.isTaken ? { container, host } : [];
@@ -140,20 +107,18 @@ export class OnHosts implements Site {
   private async takeSandbox(fault: Fault, injector: Injector): Promise<void> {
     for (; ; await injector.pause(POLL_MS)) {
       const { container } = await this.choose(fault, injector);
-      const note = await witness(this.deployment, injector, [container]);
+      const note = await witness(this, injector, [container]);
       const at = Date.now();
-      if (!(await (fault.kind === 'sandbox-kill' ? this.kill(container) : this.deployment.remove(container))))
-        continue;
+      if (!(await (fault.kind === 'sandbox-kill' ? this.kill(container) : this.remove(container)))) continue;
       if (note(fault, [container.trial], at).length > 0) return injector.note(fault, container.trial);
     }
   }
 
   private async takeHost(host: Host, fault: Fault, injector: Injector): Promise<void> {
-    const { deployment } = this;
     const { data, worker } = host;
     const containers = async (): Promise<Container[]> =>
-      (await deployment.containers()).filter((container) => container.host === data.hostId);
-    const note = await witness(deployment, injector, await containers());
+      (await this.containers()).filter((container) => container.host === data.hostId);
+    const note = await witness(this, injector, await containers());
     injector.note(fault, `${data.hostId} ${worker.name}`);
 
     if (fault.kind === 'drain-move') {
@@ -164,8 +129,8 @@ export class OnHosts implements Site {
       };
       // It also moves a trial that it admits while the command starts.
       const timer = setInterval(look, POLL_MS);
-      await deployment.drain(['--move'], data).finally(() => clearInterval(timer));
-      return deployment.drain(['--undo'], data);
+      await this.drain(['--move'], data).finally(() => clearInterval(timer));
+      return this.drain(['--undo'], data);
     }
 
     worker.signal('SIGSTOP');
@@ -178,7 +143,7 @@ export class OnHosts implements Site {
     await worker.stop('SIGKILL');
     if (fault.kind === 'host-reboot') await Promise.all((await containers()).map((each) => this.kill(each)));
     if (fault.kind === 'host-wipe') {
-      await Promise.all((await containers()).map((each) => deployment.remove(each)));
+      await Promise.all((await containers()).map((each) => this.remove(each)));
       rmSync(data.path, { recursive: true });
     }
     if (fault.kind === 'host-wipe' || fault.kind === 'host-vanish') {
@@ -189,7 +154,7 @@ export class OnHosts implements Site {
     // About half of the reboots are over within the grace period.
     if (fault.kind !== 'worker-kill')
       await injector.pause(absenceMs(fault) * (fault.kind === 'host-reboot' ? fault.roll : 1));
-    host.worker = await deployment.startWorker(data);
+    host.worker = await this.startWorker(data);
   }
 
   private strand(host: Host): string[] {
@@ -200,7 +165,7 @@ export class OnHosts implements Site {
 
   /** False if it had stopped. */
   private kill({ id }: Container): Promise<boolean> {
-    return this.deployment.docker
+    return this.docker
       .getContainer(id)
       .kill()
       .then(
