@@ -25,7 +25,7 @@ const options = new Command('npx tsx bench/chaos/main.ts')
   .option('--faults <n>', 'how many to inject', wholeNumber, 100)
   .option('--kinds <list>', 'such as worker,trial-cancel (default: all)', (text) => text.split(','))
   .addOption(
-    new Option('--agent <name>', 'only trials of this one (default: both)').choices(Object.keys(MIXES)),
+    new Option('--agent <name>', 'only trials of this one (default: a mix)').choices(Object.keys(MIXES)),
   )
   .option('--gap-ms <n>', 'the mean time between faults', wholeNumber, 750)
   .option('--patience-sec <n>', 'the wait for the last trials, and again for free slots', wholeNumber, 90)

@@ -1,7 +1,7 @@
 import { clip } from '../../core/errors';
 import { machine, table } from '../support/program';
 import { checksOn, COUNTED_APART, VIOLATIONS, type Finding } from './check';
-import type { Observed } from './load';
+import { MIXES, type Observed } from './load';
 import { SHARES, type Kind, type On } from './plan';
 
 const LISTED_FINDINGS = 20;
@@ -16,6 +16,8 @@ export interface Report {
   seconds: number;
   faults: Counts;
   trials: Counts;
+  trials_by_driver: Counts;
+  scored_by_driver: Counts;
   /** Scored trials that had a step or a model call retried. */
   scored_after_retries: number;
   failed_starts: string[];
@@ -28,6 +30,12 @@ export interface Report {
 
 const tally = (names: string[], items: string[]): Counts =>
   Object.fromEntries(names.map((name) => [name, items.filter((item) => item === name).length]));
+
+const byDriver = (trials: Observed[]): Counts =>
+  tally(
+    Object.keys(MIXES),
+    trials.map(({ driver }) => driver),
+  );
 
 const sum = (counts: Counts): number => Object.values(counts).reduce((total, count) => total + count, 0);
 
@@ -52,7 +60,8 @@ export function reportOf(
 ): Report {
   const outcomes = run.trials.map(outcomeOf);
   const found = run.findings.map(({ what }) => what);
-  const retried = run.trials.filter(({ result }) => result?.status === 'scored' && result.retries.length > 0);
+  const scored = run.trials.filter(({ result }) => result?.status === 'scored');
+  const retried = scored.filter(({ result }) => result?.retries.length);
   return {
     on,
     seed,
@@ -61,6 +70,8 @@ export function reportOf(
     seconds: run.seconds,
     faults: tally(Object.keys(SHARES[on]), run.landed),
     trials: tally([...new Set(outcomes)].sort(), outcomes),
+    trials_by_driver: byDriver(run.trials),
+    scored_by_driver: byDriver(scored),
     scored_after_retries: retried.length,
     failed_starts: run.failedStarts,
     violations: tally(checksOn(on, VIOLATIONS), found),
@@ -85,6 +96,14 @@ export function markdownOf(report: Report): string {
     table(['Counted apart', 'Count'], rows(report.counted_apart, COUNTED_APART)),
     ...(Object.keys(report.figures).length > 0 ? [table(['Figure', 'Value'], rows(report.figures))] : []),
     table(['Fault', 'Count'], rows(report.faults)),
+    table(
+      ['Driver', 'Trials', 'Scored'],
+      Object.entries(report.trials_by_driver).map(([driver, count]) => [
+        driver,
+        count,
+        report.scored_by_driver[driver] ?? 0,
+      ]),
+    ),
     table(['Outcome', 'Trials'], rows(report.trials)),
     ...(listed.length > 0 ? [listed.join('\n')] : []),
   ].join('\n\n');

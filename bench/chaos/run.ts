@@ -6,7 +6,7 @@ import { Api } from '../support/api';
 import { within } from '../support/program';
 import type { Finding } from './check';
 import { Injector } from './inject';
-import { BOTH, Load, MIXES, type Observed } from './load';
+import { DEFAULT_MIXES, Load, MIXES, newTrial, type Driver, type Observed } from './load';
 import { movingTrials } from './moves/workload';
 import { OnHosts } from './moves/on-hosts';
 import { OnDocker } from './on-docker';
@@ -28,7 +28,7 @@ export interface ChaosOptions {
   faults: number;
   /** Whole kinds, or their starts. */
   kinds?: string[];
-  agent?: keyof typeof MIXES;
+  agent?: Driver;
   gapMs: number;
   /** How long each closing check waits for the deployment to settle. */
   patienceSec: number;
@@ -104,12 +104,7 @@ class Run<V extends string> {
 
   private runReferences(): Promise<Observed<V>[]> {
     const run = async (variant: V): Promise<Observed<V>> => {
-      const trial = await this.load.follow({
-        id: `undisturbed-${variant}`,
-        variant,
-        accepted: false,
-        leftBehind: [],
-      });
+      const trial = await this.load.follow(newTrial(`undisturbed-${variant}`, variant));
       if (trial.result?.reward === 1 && (!variant.endsWith('credit') || trial.result.credit?.status === 'ok'))
         return trial;
       throw new Error(`An undisturbed trial went wrong: ${trial.refusal ?? JSON.stringify(trial.result)}`);
@@ -216,11 +211,11 @@ export async function runChaos(options: ChaosOptions, interrupted: AbortSignal):
   if (without !== undefined && on !== 'docker') throw new Error('--without works only with --on docker.');
   const plan = planFaults(seed, faults, sharesOf(on, kinds), gapMs);
   if (on === 'hosts') {
-    if (agent === 'program') throw new Error('Programs have no checkpoints, so --on hosts runs none.');
+    if (agent !== undefined && agent !== 'bash') throw new Error('--on hosts runs only the bash agent.');
     const workload = await movingTrials();
     const { url, tokenizersDir } = workload.policy;
     return runOn(new OnHosts(url, tokenizersDir), workload, plan, options, interrupted);
   }
-  const workload = await stayingTrials(agent ? MIXES[agent] : BOTH[on]);
+  const workload = await stayingTrials(agent ? MIXES[agent] : DEFAULT_MIXES[on]);
   return runOn(await siteFor(options, workload.policy.url), workload, plan, options, interrupted);
 }

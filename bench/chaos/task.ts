@@ -12,17 +12,21 @@ const REQUEST_TIMEOUT_SEC = 5;
 /** Trials whose id starts with this get no answer, and so hold their slot. */
 export const HOLDER = 'holder';
 
-const agent = {
+const program = {
   name: 'program',
   command: sh`python3 -c ${readFileSync(join(__dirname, 'agent.py'), 'utf8')}`,
 };
+const external = { name: 'external' };
+const credit = { utility: 'reward' };
 
 export const VARIANTS = {
   plain: {},
   fresh: { verify: 'fresh' },
-  credit: { credit: { utility: 'reward' } },
-  program: { agent },
-  'program-credit': { agent, credit: { utility: 'reward' } },
+  credit: { credit },
+  program: { agent: program },
+  'program-credit': { agent: program, credit },
+  external: { agent: external },
+  'external-credit': { agent: external, credit },
 };
 export type Variant = keyof typeof VARIANTS;
 

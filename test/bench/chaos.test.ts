@@ -40,6 +40,7 @@ testDocker(
 
     expect(report.findings.filter(({ what }) => what in report.violations)).toEqual([]);
     expect(Object.values(report.faults)).not.toContain(0);
+    expect(Object.values(report.trials_by_driver)).not.toContain(0);
     expect(report.scored_after_retries).toBeGreaterThan(0);
     expect(code).toBe(0);
   },
