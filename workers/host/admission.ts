@@ -35,7 +35,7 @@ export class Admission implements CustomSlotSupplier<ActivitySlotInfo> {
   isLeaving = false;
   private trouble: string | undefined;
   private permits = 0;
-  private pollingSince = Infinity;
+  private stirredAt = 0;
   private wake = new AbortController();
 
   constructor(
@@ -57,7 +57,9 @@ export class Admission implements CustomSlotSupplier<ActivitySlotInfo> {
 
   /** Whether it has a free slot that no trial is waiting for. */
   get isIdle(): boolean {
-    return this.closedBecause === undefined && performance.now() - this.pollingSince > EMPTY_MS;
+    return (
+      this.closedBecause === undefined && this.permits > 0 && performance.now() - this.stirredAt > EMPTY_MS
+    );
   }
 
   /** A host that cannot make sandboxes must leave trials to hosts that can. */
@@ -76,7 +78,7 @@ export class Admission implements CustomSlotSupplier<ActivitySlotInfo> {
       await sleep(0, undefined, { signal: abortSignal });
     }
     this.permits++;
-    this.pollingSince = performance.now();
+    this.stirredAt = performance.now();
     return {};
   }
 
@@ -86,7 +88,7 @@ export class Admission implements CustomSlotSupplier<ActivitySlotInfo> {
 
   markSlotUsed(): void {
     // The activity's lease holds the slot from here.
-    this.pollingSince = Infinity;
+    this.stirredAt = performance.now();
   }
 
   releaseSlot(): void {

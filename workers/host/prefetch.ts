@@ -9,6 +9,8 @@ import { openQuery } from '../../temporal/visibility';
 
 /** The whole queue is listed again only once this many times a host's slots have left its head. */
 const HEAD_IN_HOSTS = 8;
+/** A fetch goes on for this long once nobody waits for it, so that a trial which has got its slot can take it over. */
+const JOINING_MS = 5000;
 
 interface Queued {
   id: string;
@@ -18,8 +20,8 @@ interface Queued {
 
 /** While a host is full, gets the images of the trials that have waited longest: as many trials as it has slots. */
 export class Prefetcher {
-  /** The tasks at the head of the queue, and whether a fetch has been asked for. */
-  private wanted = new Map<string, boolean>();
+  /** The tasks at the head of the queue. Each is fetched once while it is there. */
+  private readonly wanted = new Map<string, AbortController>();
   private readonly few: Limit;
   /** Where the head of a long queue ends. Temporal lists the newest first, and cannot be asked for the oldest. */
   private headEnd?: Date | undefined;
@@ -43,13 +45,20 @@ export class Prefetcher {
     const { used, capacity } = this.host.leases;
     this.listed = 0;
     const head = used >= capacity && this.terms.isOpen() ? await this.head(capacity) : [];
-    this.wanted = new Map(head.map(({ task }) => [task, this.wanted.get(task) ?? false]));
+    const tasks = new Set(head.map(({ task }) => task));
+    for (const [task, fetching] of this.wanted) {
+      if (tasks.has(task)) continue;
+      this.wanted.delete(task);
+      setTimeout(() => fetching.abort(), JOINING_MS).unref();
+    }
     for (const trial of head) {
-      if (this.wanted.get(trial.task)) continue;
-      this.wanted.set(trial.task, true);
+      if (this.wanted.has(trial.task)) continue;
+      const fetching = new AbortController();
+      this.wanted.set(trial.task, fetching);
       // The trial itself tries again, and reports what is wrong.
-      this.few(() => this.fetch(trial)).catch((error: unknown) =>
-        this.terms.log.debug({ trial: trial.id }, `Cannot fetch its image ahead: ${messageOf(error)}`),
+      this.few(() => this.fetch(trial, AbortSignal.any([this.terms.signal, fetching.signal]))).catch(
+        (error: unknown) =>
+          this.terms.log.debug({ trial: trial.id }, `Cannot fetch its image ahead: ${messageOf(error)}`),
       );
     }
   }
@@ -71,9 +80,8 @@ export class Prefetcher {
     return queued.slice(0, size);
   }
 
-  private async fetch({ id, task }: Queued): Promise<void> {
-    const { signal, isOpen } = this.terms;
-    if (signal.aborted || !isOpen() || !this.wanted.has(task)) return;
+  private async fetch({ id, task }: Queued, signal: AbortSignal): Promise<void> {
+    if (signal.aborted || !this.wanted.has(task)) return;
     const { events } = await this.client.workflow.getHandle(id).fetchHistory();
     const [asked] =
       events

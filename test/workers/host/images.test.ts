@@ -21,7 +21,7 @@ describeDocker("a queued trial's image", () => {
   beforeAll(() => stage.start());
   afterAll(() => stage.close());
 
-  test('is built while it waits, one at a time, and a failure is left for the trial to find', async () => {
+  test('is built while it waits, one at a time, unless the trial is cancelled or would be refused', async () => {
     const blockers = ['a', 'b', 'c'];
     for (const id of blockers) await stage.begin(id, { script: stall });
     await eventually('the host to fill', () => stage.policy.calls.length === 3);
@@ -30,13 +30,10 @@ describeDocker("a queued trial's image", () => {
     stage.addTask('refused', { ...building(':'), 'task.toml': '[environment.env]\nKEY = "${SECRET}"\n' });
     for (const task of ['refused', 'stuck', 'next']) await stage.submit(task, { task, ...ORACLE });
 
-    const [pid] = await eventually(
-      'the build',
-      () => stage.builds('stuck').length > 0 && stage.builds('stuck'),
-    );
+    await eventually('the build', () => stage.builds('stuck').length > 0);
     expect(imagesOf(stage)).toHaveLength(1);
     await stage.cancel('stuck');
-    process.kill(Number(pid), 'SIGKILL');
+    await eventually('its build to end', () => stage.builds('stuck').length === 0);
     await eventually('the next build', () => imagesOf(stage).length === 2);
     expect(await stage.get('next')).toMatchObject({ status: 'queued' });
 
