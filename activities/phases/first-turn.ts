@@ -123,8 +123,8 @@ export function withFirstTurn(policy: Policy, context: PhaseContext): Policy {
     async reply(request) {
       const isFirst = request.turn === 0 && context.taskStep === 0;
       const ahead = isFirst ? await untilAborted(context.takeAhead(NAME), request.signal) : undefined;
-      const first = firstTurnSchema.safeParse(ahead?.value).data;
-      if (first?.asked === digestOfOpening(request)) {
+      const first = ahead && firstTurnSchema.safeParse(ahead.value).data;
+      if (first !== undefined && first.asked === digestOfOpening(request)) {
         if (first.wasRetried) doubtedTurn = 1;
         return asAnswer(first.answer);
       }

@@ -5,7 +5,7 @@ import type { Sandbox } from '../../sandbox/sandbox';
 import { withinStorage } from '../../sandbox/storage';
 import type { Task } from '../../task/task';
 import type { PhaseContext } from '../context';
-import { CANARY, taskIn } from '../sandboxes';
+import { MAIN, placeOf, taskIn } from '../sandboxes';
 
 /** Tasks size their storage for the agent's work, and their tests install packages besides. */
 const SPARE_MB = 512;
@@ -23,7 +23,7 @@ export async function watchingWork<T>(context: PhaseContext, canary: Promise<T>)
   const { provider, trialId, signal } = context;
   // It may fail before anything below waits for it.
   canary.catch(() => undefined);
-  const refs = (await provider.list(trialId)).filter(({ role }) => !role.startsWith(CANARY));
+  const refs = (await provider.list(trialId)).filter(({ role }) => placeOf(role) === placeOf(MAIN));
   await Promise.all(
     refs.map(async (ref) => {
       // One that has ended writes nothing.
