@@ -27,7 +27,7 @@ const ORDER = [
 
 /** The parts of core that load zod or Node's own modules, directly or not. Workflows may use only their types. */
 const HEAVY_CORE =
-  '^core/(request|checkpoints|forks|moves|inputs|row-inputs|orders|identity|stored|pool|agent-config|result|group|tokens|sequences|turns|program|trajectory|summary|digest|credit/(blocks|test-paths))\\.ts$';
+  '^core/(request|request-checks|checkpoints|forks|moves|inputs|row-inputs|orders|identity|stored|pool|agent-config|result|group|tokens|sequences|turns|program|trajectory|summary|digest|credit/(blocks|test-paths))\\.ts$';
 
 const within = (names) => `^(${names.join('|')})(/|$)`;
 const forbid = (name, from, to) => ({ name, severity: 'error', from, to });

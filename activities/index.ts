@@ -8,13 +8,9 @@ import { parseGroupId, parseGroupRequest, type GroupResult, type GroupSpec } fro
 import type { Departure, Resumption } from '../core/moves';
 import type { AgentEnd, StepFindings, Summary, Verdict } from '../core/outcome';
 import type { Pool } from '../core/pool';
-import {
-  parseTrialId,
-  parseTrialRequest,
-  type Origin,
-  type PinnedTask,
-  type TrialSpec,
-} from '../core/request';
+import type { Origin, PinnedTask } from '../core/origin';
+import { parseTrialRequest } from '../core/request-checks';
+import { parseTrialId, type TrialSpec } from '../core/request';
 import type { Checkpoints, TrialResult } from '../core/result';
 import { DamagedError, nullIfDamaged } from '../core/stored';
 import { moveLine, readLine } from '../store/checkpoints';

@@ -11,7 +11,7 @@ import {
   type PendingGroup,
 } from '../core/group';
 import { GROUP_WORKFLOW, SEARCH } from '../core/names';
-import type { Origin } from '../core/request';
+import type { Origin } from '../core/origin';
 import { isFinal, type Trial } from '../core/result';
 import { identityOf, membersOf } from './describe';
 import { NotFoundError } from './errors';

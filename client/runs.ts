@@ -5,7 +5,8 @@ import {
 } from '@temporalio/client';
 import { requestDigest, withoutLaterDefaults } from '../core/identity';
 import { splitInputs } from '../core/inputs';
-import { parseTrialId, type Origin, type TrialSpec } from '../core/request';
+import type { Origin } from '../core/origin';
+import { parseTrialId, type TrialSpec } from '../core/request';
 import { startOptions } from '../core/start';
 import { DamagedError } from '../core/stored';
 import { completeFork, inheritanceOf } from '../store/forks';
@@ -50,7 +51,11 @@ export abstract class Runs<Result extends Final, Pending extends { status: strin
 
   /** Starts it, unless the same request has already. Returns whether this call did. */
   async submit(id: string, request: unknown, origin: Origin = {}): Promise<boolean> {
-    const spec = await this.resolve(id, request, origin);
+    return this.start(id, await this.resolve(id, request, origin), origin);
+  }
+
+  /** The same for a request that is resolved already. */
+  async start(id: string, spec: TrialSpec, origin: Origin): Promise<boolean> {
     const digest = requestDigest(spec);
     let existing = (await this.storedIfIntact(id))?.request_sha256;
     if (existing === undefined) {

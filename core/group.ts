@@ -1,7 +1,9 @@
 import { z } from 'zod';
 import { InputError } from './errors';
 import { parseInput } from './parse';
-import { parseTrialId, parseTrialRequest, trialRequestSchema, type Origin } from './request';
+import type { Origin } from './origin';
+import { parseTrialRequest } from './request-checks';
+import { parseTrialId, trialRequestSchema } from './request';
 import { trialResultSchema } from './result';
 
 const MAX_GROUP_SIZE = 256;

@@ -1,7 +1,6 @@
 import { z } from 'zod';
-import { checkTimeouts, MAX_SECONDS, type ServerTimeouts, type TimeoutOverrides } from './deadlines';
-import { InputError } from './errors';
-import { inputsSchema, jsonObject, type InputsRef } from './inputs';
+import { MAX_SECONDS } from './deadlines';
+import { inputsSchema, jsonObject } from './inputs';
 import { labelTerms } from './names';
 import { parseInput } from './parse';
 
@@ -152,7 +151,7 @@ const policy = z.strictObject({
     .int()
     .positive()
     .optional()
-    .describe("The engine's limit. Without it, it is learnt from the engine's first refusal."),
+    .describe("The engine's limit. Without it, the engine is asked."),
   routed_experts: z
     .strictObject({ layers: z.int().positive().max(1024), top_k: z.int().positive().max(128) })
     .optional(),
@@ -301,35 +300,6 @@ export type Guards = z.output<typeof guards>;
 export type ForkOf = z.output<typeof forkOfSchema>;
 export type CreditSpec = z.output<typeof credit>;
 
-/** A task's content in the store. */
-export interface PinnedTask {
-  sha256: string;
-  /** Where it was read, for messages and for `regrade`. */
-  dir: string;
-}
-
-/** What trialflow's own front ends add to a request. It cannot be set over HTTP. */
-export interface Origin {
-  /** The submitting process's settings. Without them the worker's apply. */
-  timeouts?: ServerTimeouts;
-  /** The task's folder. Only the workers of `trialflow run` accept it. */
-  task_dir?: string;
-  /** Set if the submitter has the task, or the trial's group has pinned it. */
-  pinned?: PinnedTask;
-  /** Set if the request's inputs were too large to travel with it. */
-  inputs?: InputsRef;
-  /** The policy is a recorded script, kept in the store. */
-  replay?: boolean;
-  /** The group that the trial belongs to. */
-  group?: string;
-  /** The name of its `trialflow run`. */
-  run?: string;
-  /** When the client began to wait, if that was before the trial was submitted. */
-  deadline_from?: number;
-  /** Changes to the task's own limits, from the variables of Harbor's launch line. */
-  task_timeouts?: TimeoutOverrides;
-}
-
 export function parseTrialId(id: unknown): string {
   return parseInput(idSchema, id, `Invalid id ${JSON.stringify(id)}`);
 }
@@ -347,62 +317,9 @@ export const fromHarborName = (name: string): string => (name === 'mini-swe-agen
 /** miles gives each trial an endpoint of its own, which records the conversation. */
 export const isMilesSession = (baseUrl: string): boolean => /\/sessions\/[^/]+\/v1\/*$/.test(baseUrl);
 
+export const isTokenizerName = (name: string): boolean => policy.shape.tokenizer.safeParse(name).success;
+
 /** Empty means all. */
 export function selectedTools({ tool_selection = [], extra_info }: TrialSpec): string[] {
   return tool_selection.length > 0 ? tool_selection : (extra_info?.tool_selection ?? []);
-}
-
-function checkPolicy(spec: PolicySpec): void {
-  const refuse = (why: string): never => {
-    throw new InputError(`Invalid request: ${why}`);
-  };
-  if (spec.api === 'chat') {
-    const field = (
-      ['tokenizer', 'template_options', 'tool_format', 'context_length', 'routed_experts'] as const
-    ).find((name) => spec[name] !== undefined);
-    if (field) refuse(`policy.${field} needs policy.api "sglang", "vllm" or "llamacpp"`);
-    return;
-  }
-  if (spec.api === 'llamacpp' && spec.routed_experts)
-    refuse('llama.cpp does not report routed experts. Leave out policy.routed_experts');
-  if (spec.tokenizer === undefined && !policy.shape.tokenizer.safeParse(spec.model).success)
-    refuse('policy.model names no tokenizer. Set policy.tokenizer');
-}
-
-/** A checkpoint holds files and the journal, so all else that a trial knows must be in those. */
-function checkRestorable({ checkpoints, fork_of, agent, policy, regrade_of }: TrialSpec): void {
-  const refuse = (what: string): never => {
-    throw new InputError(
-      `Invalid request: "${checkpoints ? 'checkpoints' : 'fork_of'}" does not go with ${what}`,
-    );
-  };
-  if (!checkpoints && !fork_of) return;
-  if (isProgram(agent.name)) refuse(`the ${agent.name} agent: it is a program, and processes are not kept`);
-  if (agent.name === 'external') refuse('the external agent: its loop is yours, and cannot be put back');
-  if (policy && isMilesSession(policy.base_url))
-    refuse('a miles session: its record of the turns cannot be put back');
-  if (regrade_of !== undefined) refuse('"regrade_of"');
-}
-
-export function parseTrialRequest(request: unknown, origin: Origin): TrialSpec {
-  const spec = parseInput(trialRequestSchema, request, 'Invalid request');
-  const { name, idle_timeout_sec } = spec.agent;
-  if (hasPolicy(name) && name !== 'external' && !spec.policy && !origin.replay)
-    throw new InputError(`Invalid request: the ${name} agent needs a "policy" with "base_url" and "model"`);
-  if (spec.policy) checkPolicy(spec.policy);
-  if (idle_timeout_sec !== undefined && name !== 'external')
-    throw new InputError('Invalid request: agent.idle_timeout_sec needs agent.name "external"');
-  if (spec.system_prompt !== undefined && isProgram(name) && name !== 'program')
-    throw new InputError(
-      `Invalid request: the ${name} agent brings its own system prompt. Put the text in "instruction"`,
-    );
-  if ((name === 'program') !== (spec.agent.command !== undefined))
-    throw new InputError('Invalid request: agent.name "program" and agent.command go together');
-  if (spec.guards.drop_test_changes && spec.verify !== 'fresh')
-    throw new InputError('Invalid request: guards.drop_test_changes needs verify "fresh"');
-  if (spec.regrade_of !== undefined && (name !== 'nop' || spec.credit))
-    throw new InputError('Invalid request: regrade_of needs agent.name "nop", and no credit');
-  checkRestorable(spec);
-  checkTimeouts(spec.limits, origin.timeouts);
-  return spec;
 }

@@ -2,7 +2,8 @@ import type { CommonWorkflowOptions, SearchAttributePair } from '@temporalio/com
 import { membersAtFirst } from './advantages';
 import { HEARTBEAT_TIMEOUT_MS } from './deadlines';
 import { labelTerms, SEARCH } from './names';
-import type { Origin, TrialSpec } from './request';
+import type { Origin } from './origin';
+import type { TrialSpec } from './request';
 
 const PRIORITY_KEYS = { high: 1, normal: 3, low: 5 };
 

@@ -1,5 +1,5 @@
 /** One trial, as the page shows it. */
-import { truncate } from '../activities/agent/truncate';
+import { truncate } from '../core/truncate';
 import { FILE, readTrajectory, readVerifierOutput, type Store } from '../store/store';
 import { overviewOf } from '../core/checkpoints';
 import { isFinal, type Trial } from '../core/result';

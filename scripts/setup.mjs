@@ -13,8 +13,11 @@ function run(what, command, ...args) {
   if (status !== 0) process.exit(status ?? 1);
 }
 
-// No dependency needs its install script.
-if (modified('node_modules/.package-lock.json') < modified('package-lock.json'))
+// No dependency needs its install script. `prepare` only builds, and npx runs it before every first use in a clone.
+if (
+  !process.argv.includes('--no-install') &&
+  modified('node_modules/.package-lock.json') < modified('package-lock.json')
+)
   run(
     'Installing dependencies',
     'npm',
@@ -31,5 +34,9 @@ const sources = include.flatMap((dir) =>
   readdirSync(dir, { recursive: true }).map((name) => join(dir, name)),
 );
 const built = modified('dist/workflow-bundle.js');
-if ([...sources, 'tsconfig.json', 'package-lock.json'].some((path) => modified(path) > built))
+if (
+  [...sources, ...include, 'scripts/build.mjs', 'tsconfig.json', 'package-lock.json'].some(
+    (path) => modified(path) > built,
+  )
+)
   run('Building', process.execPath, 'scripts/build.mjs');

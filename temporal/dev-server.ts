@@ -63,7 +63,9 @@ export async function spawnDevServer(
     ]),
   ];
   const log = openSync(join(dir, 'server.log'), 'w');
-  const child = spawn(binary, args, { cwd: dir, detached: true, stdio: ['ignore', log, log] });
+  // Go's default collects so often that it takes a tenth of the server's time.
+  const env = { GOGC: '300', ...process.env };
+  const child = spawn(binary, args, { cwd: dir, env, detached: true, stdio: ['ignore', log, log] });
   closeSync(log);
   await once(child, 'spawn');
   child.unref();

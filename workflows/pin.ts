@@ -11,7 +11,7 @@ import type { HostActivities } from '../activities';
 import type { CheckedRequest } from '../activities/phases/check';
 import type { Deadlines } from '../core/deadlines';
 import { hostQueue } from '../core/names';
-import type { PinnedTask } from '../core/request';
+import type { PinnedTask } from '../core/origin';
 import { askingOneHost } from './options';
 
 /**

@@ -1,5 +1,6 @@
 import { CancellationScope } from '@temporalio/workflow';
-import type { Origin, TrialRequest } from '../core/request';
+import type { Origin } from '../core/origin';
+import type { TrialRequest } from '../core/request';
 import type { TrialResult } from '../core/result';
 import { assignCredit, upcomingFor } from './credit';
 import { leaveHost } from './moves';

@@ -5,7 +5,7 @@ import type { TrialSpec } from '../../core/request';
 import type { CommandRun, Reply } from '../../core/trajectory';
 import { housekeep } from '../sandbox/housekeeping/housekeep';
 import { MAX_OUTPUT_BYTES } from '../sandbox/output';
-import { quote, sh } from '../sandbox/shell';
+import { quoteAll, sh } from '../sandbox/shell';
 import { BASH_TOOL, observation } from '../tools/bash';
 import {
   actionPattern,
@@ -20,7 +20,7 @@ import {
 import { Templates } from './mini/templates';
 import { systemPrompt } from './prompts';
 import { OBSERVATION_BYTES, type CommandOptions, type Session } from './session';
-import { truncate } from './truncate';
+import { truncate } from '../../core/truncate';
 import type { Opening } from './turn';
 
 /** Without a config, this many replies in a row without a usable command end the loop. */
@@ -156,7 +156,7 @@ export function configEnv({ env, forward_env }: AgentConfig): Record<string, str
 
 /** A shell's start-up output, such as that of a profile, is kept out of the command's. */
 function through(interpreter: string[], command: string): string {
-  const words = (last: string): string => [...interpreter, last].map(quote).join(' ');
+  const words = (last: string): string => quoteAll([...interpreter, last]);
   return /(^|\/)(ba|da|z)?sh( -\S+)* -\w*c$/.test(interpreter.join(' '))
     ? `exec ${words(sh`exec >&8 2>&8 8>&-; eval ${command}`)} 8>&1 >/dev/null 2>&1`
     : `exec ${words(command)}`;

@@ -18,7 +18,7 @@ import { briefing } from './briefing';
 import { toolOpeningMessages } from './prompts';
 import type { Session } from './session';
 import { meantToCall } from './stray-call';
-import { truncate } from './truncate';
+import { truncate } from '../../core/truncate';
 import { answerTo, nextReply, tokensLeft, type Opening } from './turn';
 
 type Step = { callId?: string } & ({ tool: PinnedTool; args: Arguments } | { mistake: string });

@@ -10,7 +10,7 @@ import type { Layer } from '../../core/checkpoints';
 import { clip, messageOf } from '../../core/errors';
 import { STATE_DIR } from '../sandbox/container';
 import { withSystemPath } from '../sandbox/housekeeping/housekeep';
-import { bundledScript, quote, sh } from '../sandbox/shell';
+import { bundledScript, quoteAll, sh } from '../sandbox/shell';
 import type { Carry } from '../state/spool';
 import { SnapshotError, SnapshotTimeout, type Scripts } from '../workspace/scripts';
 import { Transfer, type Shelf } from '../workspace/transfer';
@@ -161,6 +161,6 @@ export class SandboxFiles {
 
   private source(call: string[]): string {
     const settings = sh`root=${this.root} lists=${this.lists}`;
-    return `${settings}\n${bundledScript('checkpoint/files.sh')}${call.map(quote).join(' ')}`;
+    return `${settings}\n${bundledScript('checkpoint/files.sh')}${quoteAll(call)}`;
   }
 }

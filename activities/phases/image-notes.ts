@@ -1,5 +1,5 @@
 /** Which hosts have which tasks' images. It only saves time, so nothing here fails a trial. */
-import type { PinnedTask } from '../../core/request';
+import type { PinnedTask } from '../../core/origin';
 import { isSilent, NEWS_MS, readNews, type News } from '../../store/live';
 import type { Store } from '../../store/store';
 import { imageHolders, noteImageHolder } from '../../store/tasks';

@@ -6,8 +6,6 @@ import { InputError, messageOf } from '../../core/errors';
 import { jsonOrNull } from '../../core/parse';
 import { WorkClock } from '../../system/work-clock';
 
-export { jsonOrNull };
-
 // A generation can take far longer than the five minutes after which fetch gives up. Callers set their own limits.
 // HTTP_PROXY is left out: plain HTTP is how a cluster's own engines are reached, which a proxy for downloads cannot.
 export const dispatcher = new EnvHttpProxyAgent({

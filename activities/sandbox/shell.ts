@@ -6,6 +6,11 @@ export function quote(text: string): string {
   return `'${text.replaceAll("'", `'\\''`)}'`;
 }
 
+export const quoteAll = (words: string[]): string => words.map(quote).join(' ');
+
+/** Where a system's own programs are, in the usual order. */
+export const SYSTEM_PATH = '/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin';
+
 /** A template for shell source in which every value stays one word of text. */
 export function sh(source: TemplateStringsArray, ...values: (string | number)[]): string {
   return String.raw(source, ...values.map((value) => quote(String(value))));

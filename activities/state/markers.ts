@@ -14,7 +14,7 @@ const OFFERED_TOOLS = 'offered-tools.json';
 const offeredSchema = z.object({ version: z.literal(1), tools: z.array(z.looseObject({})) });
 
 /** Something that has happened, and must not again. */
-export class Mark {
+class Mark {
   constructor(private readonly path: string) {}
 
   get isSet(): boolean {

@@ -1,7 +1,7 @@
 import { mkdir, readdir, rename, rm, stat, utimes } from 'node:fs/promises';
 import { join } from 'node:path';
 import { clip, codeOf, InputError } from '../../core/errors';
-import type { PinnedTask } from '../../core/request';
+import type { PinnedTask } from '../../core/origin';
 import { passOver } from '../../core/stored';
 import type { Store } from '../../store/store';
 import { downloadTask, removeTask } from '../../store/tasks';

@@ -5,7 +5,7 @@ import type { Readable } from 'node:stream';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { InputError } from '../../core/errors';
 import { digestIn } from '../../core/names';
-import type { PinnedTask } from '../../core/request';
+import type { PinnedTask } from '../../core/origin';
 import type { Store } from '../../store/store';
 import { findTask, noteUpload, uploadTask, useTask } from '../../store/tasks';
 import { temporaryBeside } from '../../system/files';

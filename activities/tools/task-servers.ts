@@ -6,7 +6,7 @@ import { Agent, fetch as undiciFetch, type buildConnector, type RequestInit as U
 import { messageOf, TrialError } from '../../core/errors';
 import { CutOffError, type Channel } from '../sandbox/runner';
 import { SandboxBrokenError, SandboxLostError, type Sandbox } from '../sandbox/sandbox';
-import { quote, sh } from '../sandbox/shell';
+import { quoteAll, sh } from '../sandbox/shell';
 import type { Markers } from '../state/markers';
 import type { McpServer } from '../task/config';
 import { resolveWithin } from '../task/host-env';
@@ -109,7 +109,7 @@ export class TaskServers {
   private async stdio(argv: string[], onStderr: (chunk: Buffer) => void): Promise<Transport> {
     // The SDK's client transport insists on starting the process itself. Its server's speaks the same lines over any two streams.
     const { StdioServerTransport } = await import('@modelcontextprotocol/sdk/server/stdio.js');
-    const script = sh`cd -- ${this.sandbox.paths.workdir}; exec ` + argv.map(quote).join(' ');
+    const script = sh`cd -- ${this.sandbox.paths.workdir}; exec ` + quoteAll(argv);
     const channel = await this.sandbox.attach(script, this.task.agent.user);
     channel.stdout.on('error', (error) => (this.wasCut ||= error instanceof CutOffError));
     const transport = new StdioServerTransport(channel.stdout, channel.stdin);

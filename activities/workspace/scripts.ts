@@ -4,7 +4,7 @@ import { HOUSEKEEPING_MS } from '../../core/deadlines';
 import { clip } from '../../core/errors';
 import { housekeep, type Caller } from '../sandbox/housekeeping/housekeep';
 import type { Sandbox } from '../sandbox/sandbox';
-import { bundledScript, quote, sh } from '../sandbox/shell';
+import { bundledScript, quoteAll, sh } from '../sandbox/shell';
 
 const MAX_ANSWER_BYTES = 64 * 2 ** 20;
 /** With less time than this, a command is not worth starting. */
@@ -53,7 +53,7 @@ export class Scripts {
         sh`state=${state} out=${out}`,
         bundledScript('workspace/common.sh') + bundledScript(`workspace/${script}.sh`),
         this.terms.forCredit ? 'use_turns' : '',
-        `${name} ${args.map(quote).join(' ')}`,
+        `${name} ${quoteAll(args)}`,
       ].join('\n'),
     );
     return output.endsWith('unchanged\n') ? null : out;

@@ -99,7 +99,7 @@ export class Load<V extends string = string> {
       // Side by side, so that a leak is looked for at once, and a loop that is left waiting counts as a lost trial.
       const [ending] = await Promise.all([
         this.endingOf(id),
-        driver === 'external' && new OwnLoop(this.site, id, this.signal).drive(),
+        driver === 'external' && new OwnLoop(this.api, id).drive(),
       ]);
       Object.assign(trial, ending);
       if (ending.result.status !== 'scored') return trial;

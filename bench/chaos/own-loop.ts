@@ -1,14 +1,9 @@
 /** The third driver: a loop outside the deployment, which has only the gateway's routes. */
-import { setTimeout as sleep } from 'node:timers/promises';
 import { z } from 'zod';
 import { outcomeSchema } from '../../core/orders';
 import { messageSchema, type Message } from '../../core/trajectory';
-import type { Gateway } from '../support/api';
+import type { Api } from '../support/api';
 import { TURNS } from './task';
-
-const RETRY_MS = 100;
-/** A gateway whose machine has died neither answers nor hangs up. */
-const SILENCE_MS = 40_000;
 
 const parameters = { type: 'object', properties: { command: { type: 'string' } }, required: ['command'] };
 const tools = [{ type: 'function', function: { name: 'bash', parameters } }];
@@ -30,9 +25,8 @@ class Ended extends Error {}
 /** Repeats a request, unchanged, while it gets no answer or a 503. Any other error is the deployment's fault. */
 export class OwnLoop {
   constructor(
-    private readonly gateway: Gateway,
+    private readonly api: Api,
     private readonly id: string,
-    private readonly signal: AbortSignal,
   ) {}
 
   /** Also resolves if the trial ends first. Its result then shows whether it had a reason to. */
@@ -68,34 +62,10 @@ export class OwnLoop {
     return { role: 'tool', tool_call_id: call.id, content: JSON.stringify(outcome) };
   }
 
-  private async send(step: Step): Promise<unknown> {
-    for (; ; await sleep(RETRY_MS, undefined, { signal: this.signal })) {
-      const reply = await this.ask(step).catch(() => undefined);
-      if (!reply || reply.status === 503) continue;
-      if (reply.status === 200) return JSON.parse(reply.text);
-      if (reply.status === 409 && endedSchema.safeParse(JSON.parse(reply.text)).success) throw new Ended();
-      throw new Error(`${step.method} ${this.id}/${step.path} answered ${reply.status}: ${reply.text}`);
-    }
-  }
-
-  private async ask({ method, path, body, headers }: Step): Promise<{ status: number; text: string }> {
-    const { gatewayUrl, token } = this.gateway;
-    const silence = new AbortController();
-    const timer = setTimeout(() => silence.abort(), SILENCE_MS);
-    try {
-      const response = await fetch(`${gatewayUrl}/v1/trials/${this.id}/${path}`, {
-        method,
-        headers: {
-          ...headers,
-          ...(token && { authorization: `Bearer ${token}` }),
-          ...(body && { 'content-type': 'application/json' }),
-        },
-        body: body && JSON.stringify(body),
-        signal: AbortSignal.any([this.signal, silence.signal]),
-      });
-      return { status: response.status, text: await response.text() };
-    } finally {
-      clearTimeout(timer);
-    }
+  private async send({ method, path, body, headers }: Step): Promise<unknown> {
+    const { status, text } = await this.api.request(method, `${this.id}/${path}`, body, headers);
+    if (status === 200) return JSON.parse(text);
+    if (status === 409 && endedSchema.safeParse(JSON.parse(text)).success) throw new Ended();
+    throw new Error(`${method} ${this.id}/${path} answered ${status}: ${text}`);
   }
 }

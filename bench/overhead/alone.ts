@@ -1,7 +1,6 @@
 /** The measures of trialflow alone that take a few minutes at most. */
 import { randomUUID } from 'node:crypto';
-import { mkdtempSync, readFileSync, rmSync, writeFileSync } from 'node:fs';
-import { tmpdir } from 'node:os';
+import { readFileSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import type { TrialResult } from '../../core/result';
 import { SUBMIT } from '../../test/support/policy';
@@ -10,14 +9,9 @@ import { makeTask } from '../../test/support/tasks';
 import { writeTokenizer } from '../../test/activities/policy/tokens/fixture';
 import { startEngine } from '../../test/activities/policy/mocks/engine';
 import { sglang } from '../../test/activities/policy/mocks/sglang';
-import { atMost, figure, median, noted, type Measure } from './measure';
+import { atMost, figure, inTempDir, median, noted, type Measure } from './measure';
 import { Policy } from './policy';
 import { Rig, timed } from './rig';
-
-async function inTempDir<T>(use: (dir: string) => Promise<T>): Promise<T> {
-  const dir = mkdtempSync(join(tmpdir(), 'trialflow-bench-'));
-  return use(dir).finally(() => rmSync(dir, { recursive: true }));
-}
 
 /** The seconds of the steps that grow with a trial. The others' fixed cost would hide how they do. */
 const growing = ({ timings: { agent = NaN, snapshot = NaN, cleanup = NaN } }: TrialResult): number =>

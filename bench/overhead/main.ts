@@ -3,6 +3,7 @@ import { Command } from 'commander';
 import { machine, runProgram, table } from '../support/program';
 import { dataset, growth, start } from './alone';
 import { checkpoints, checkpointsAtOnce, restores } from './checkpoints';
+import { emptyWorkflows } from './floors';
 import { kubernetes } from './kubernetes';
 import { listing } from './listing';
 import { figure, type Measure, type Row } from './measure';
@@ -24,6 +25,7 @@ const MEASURES: Record<string, Measure> = {
   relay,
   throughput,
   trials,
+  'empty-workflows': emptyWorkflows,
   added,
   growth,
   start,

@@ -1,3 +1,6 @@
+import { mkdtempSync, rmSync } from 'node:fs';
+import { tmpdir } from 'node:os';
+import { join } from 'node:path';
 import type { CpuTimes } from './cpu';
 
 export interface Row {
@@ -52,3 +55,8 @@ export const atMost = (what: string, unit: string, value: number, limit: number)
 
 /** A figure that has no target. */
 export const noted = (what: string, ours: string): Row => ({ what, ours });
+
+export async function inTempDir<T>(use: (dir: string) => Promise<T>): Promise<T> {
+  const dir = mkdtempSync(join(tmpdir(), 'trialflow-bench-'));
+  return use(dir).finally(() => rmSync(dir, { recursive: true }));
+}

@@ -1,10 +1,10 @@
 /** The measures that have a peer. */
-import type Docker from 'dockerode';
 import { join } from 'node:path';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { z } from 'zod';
 import { mean } from '../../core/scoreboard';
 import { countCpu, type CpuTimes } from './cpu';
+import { containersAlone, shellsAlone } from './floors';
 import { harborSeconds } from './harbor';
 import { against, atMost, figure, noted, median, type Measure, type Row } from './measure';
 import { exec, Rig, timed, type Played } from './rig';
@@ -99,20 +99,43 @@ async function rates(
   return { both: [(2 * units) / (before + after), units / peers], ms: cpuSince(units) };
 }
 
-export const throughput: Measure = ({ miniPython, signal }) =>
-  Rig.with({ slots: 16, signal }, async (rig) => {
-    const task = await rig.addTask(0);
-    const script = { turns: 100 };
-    await rig.ours(task, 1, script);
-    const { both, ms } = await rates(
+export const throughput: Measure = async ({ miniPython, signal }) => {
+  const [count, script] = [16, { turns: 100 }];
+  const turns = count * script.turns;
+  const onRig = <T>(isShared: boolean, use: (rig: Rig, task: string) => Promise<T>): Promise<T> =>
+    Rig.with({ slots: count, isShared, signal }, async (rig) => {
+      const task = await rig.addTask(0);
+      await rig.ours(task, 4, script);
+      return use(rig, task);
+    });
+  const ours = async (rig: Rig, task: string): Promise<number> =>
+    (await rig.ours(task, count, script)).seconds;
+  const { both, ms, floorSec } = await onRig(false, async (rig, task) => ({
+    ...(await rates(
       rig,
-      16 * script.turns,
-      async () => (await rig.ours(task, 16, script)).seconds,
-      async () => (await rig.mini(miniPython, task, 16, script)).seconds,
-    );
-    const row = against('Turns a second, 16 trials × 100 turns', '', both, { atLeast: 4 });
-    return [{ ...row, cpu: { per: 'A turn of 100, with its share of its trial', ms } }];
-  });
+      turns,
+      () => ours(rig, task),
+      async () => (await rig.mini(miniPython, task, count, script)).seconds,
+    )),
+    floorSec: await shellsAlone(rig, task, count, script),
+  }));
+  const separate = await onRig(
+    true,
+    async (rig, task) => (2 * turns) / ((await ours(rig, task)) + (await ours(rig, task))),
+  );
+  const [, peer] = both;
+  return [
+    {
+      ...against('Turns a second, 16 trials × 100 turns', '', both, { atLeast: 6 }),
+      cpu: { per: 'A turn of 100, with its share of its trial', ms },
+    },
+    against('The same with a separate Temporal', '', [separate, peer], { atLeast: 6 }),
+    noted(
+      'The same for bare containers with a shell attached',
+      `${figure(turns / floorSec)} (${figure(turns / floorSec / peer, 2)} ×)`,
+    ),
+  ];
+};
 
 export const trials: Measure = ({ harbor, signal }) =>
   Rig.with({ slots: 8, signal }, async (rig) => {
@@ -135,15 +158,6 @@ export const trials: Measure = ({ harbor, signal }) =>
     return [{ ...row, cpu: { per: 'An oracle trial', ms } }];
   });
 
-/** The least that any runner pays on Docker: a container for each trial, made, started and removed. */
-function containersAlone(docker: Docker, Image: string, count: number): Promise<number> {
-  const cycle = async (): Promise<void> => {
-    const container = await docker.createContainer({ Image, Cmd: ['sleep', '600'] });
-    await container.start().finally(() => container.remove({ force: true }));
-  };
-  return timed(() => Promise.all(Array.from({ length: count }, cycle)));
-}
-
 export const added: Measure = ({ miniPython, signal }) =>
   Rig.with({ slots: 32, signal }, async (rig) => {
     const task = await rig.addTask(0);
@@ -155,17 +169,16 @@ export const added: Measure = ({ miniPython, signal }) =>
     await rig.ours(task, 1, { turns: 100 });
     const ours = await rig.ours(task, 32, script);
     const peer = await rig.mini(miniPython, task, 32, script);
-    const floor = await containersAlone(rig.deployment.docker, task, 32);
-    const row = (what: string, of: (played: Played) => number): Row => ({
-      ...atMost(what, ' %', of(ours), 5),
+    const docker = (100 * (await containersAlone(rig, task, 32))) / script.turns;
+    const shells = percent(await shellsAlone(rig, task, 32, script), script.turns);
+    const row = (what: string, of: (played: Played) => number, limit: number): Row => ({
+      ...atMost(what, ' %', of(ours), Number(limit.toFixed(1))),
       peer: `${figure(of(peer))} %`,
     });
     return [
-      row('Wall time added to 32 trials × 100 turns of a 1 s policy', whole),
-      row("The same, from a trial's first turn to its last", looping),
-      noted(
-        'The same, for Docker alone to make and remove 32 containers',
-        `${figure((100 * floor) / script.turns)} %`,
-      ),
+      row('Wall time added to 32 trials × 100 turns of a 1 s policy', whole, docker + 2),
+      row("The same, from a trial's first turn to its last", looping, 5),
+      noted('The same, for Docker alone to make and remove 32 containers', `${figure(docker)} %`),
+      noted('The same for bare containers with a shell attached', `${figure(shells)} %`),
     ];
   });

@@ -14,6 +14,11 @@ export interface Gateway {
   readonly token?: string;
 }
 
+interface Answer {
+  status: number;
+  text: string;
+}
+
 /** A trainer's view of the gateway. It repeats a request while the gateway or Temporal is away, until `signal` aborts. */
 export class Api {
   constructor(
@@ -67,16 +72,26 @@ export class Api {
     return this.send('GET', `${id}/checkpoints`);
   }
 
-  private async send<T>(method: string, path: string, body?: object): Promise<T> {
+  /** `path` is below /v1/trials/. Gives any answer but a 503. */
+  async request(method: string, path: string, body?: object, headers = {}): Promise<Answer> {
     for (; ; await sleep(RETRY_MS, undefined, { signal: this.signal })) {
-      const reply = await this.ask(method, path, body).catch(() => undefined);
-      if (!reply || reply.status === 503) continue;
-      if (reply.status >= 300) throw new Error(`${method} ${path} answered ${reply.status}: ${reply.text}`);
-      return JSON.parse(reply.text) as T;
+      const reply = await this.ask(method, path, body, headers).catch(() => undefined);
+      if (reply && reply.status !== 503) return reply;
     }
   }
 
-  private async ask(method: string, path: string, body?: object): Promise<{ status: number; text: string }> {
+  private async send<T>(method: string, path: string, body?: object): Promise<T> {
+    const { status, text } = await this.request(method, path, body);
+    if (status >= 300) throw new Error(`${method} ${path} answered ${status}: ${text}`);
+    return JSON.parse(text) as T;
+  }
+
+  private async ask(
+    method: string,
+    path: string,
+    body: object | undefined,
+    headers: object,
+  ): Promise<Answer> {
     const { gatewayUrl, token } = this.gateway;
     const silence = new AbortController();
     const timer = setTimeout(() => silence.abort(), SILENCE_MS);
@@ -84,6 +99,7 @@ export class Api {
       const response = await fetch(`${gatewayUrl}/v1/trials/${path}`, {
         method,
         headers: {
+          ...headers,
           ...(token && { authorization: `Bearer ${token}` }),
           ...(body && { 'content-type': 'application/json' }),
         },

@@ -2,7 +2,8 @@
 import { basename } from 'node:path';
 import { obstacles } from '../../activities/sandbox/runnable';
 import type { Task } from '../../activities/task/task';
-import { parseTrialRequest, type Grading, type TrialSpec } from '../../core/request';
+import { parseTrialRequest } from '../../core/request-checks';
+import type { Grading, TrialSpec } from '../../core/request';
 import type { TrialResult } from '../../core/result';
 import { flaws } from '../../core/soundness';
 import { runBatch } from './batch';

@@ -1,7 +1,7 @@
 /** Runs trials on a deployment, over HTTP. Each result is copied to this command's store, where resuming and reports find it. */
 import { setTimeout as sleep } from 'node:timers/promises';
 import { z } from 'zod';
-import { jsonOrNull } from '../../activities/policy/http';
+import { jsonOrNull } from '../../core/parse';
 import { clip, InputError, messageOf, rootCause } from '../../core/errors';
 import { withoutLaterDefaults } from '../../core/identity';
 import { GROUP_LABEL, RUN_LABEL } from '../../core/names';

@@ -1,5 +1,5 @@
 import { TaskPins } from '../../activities/task/pin';
-import type { PinnedTask } from '../../core/request';
+import type { PinnedTask } from '../../core/origin';
 import type { TrialResult } from '../../core/result';
 import { passOver } from '../../core/stored';
 import type { Store } from '../../store/store';

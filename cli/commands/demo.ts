@@ -4,7 +4,7 @@ import { defaultDataDir, openDataDir } from '../../system/data-dir';
 import { listDir } from '../../system/files';
 import { readRecording } from '../../activities/agent/recording';
 import { quote } from '../../activities/sandbox/shell';
-import { parseTrialRequest } from '../../core/request';
+import { parseTrialRequest } from '../../core/request-checks';
 import { runBatch } from '../batch/batch';
 import type { Job } from '../batch/plan';
 import { readSettings } from '../options/settings';

@@ -1,6 +1,7 @@
 /** The flags that say how work is graded, which `run`, `regrade`, `check` and `serve` share. */
 import { z } from 'zod';
-import { parseTrialRequest, type Grading } from '../../core/request';
+import { parseTrialRequest } from '../../core/request-checks';
+import type { Grading } from '../../core/request';
 
 export const gradingSchema = z.object({
   verify: z.enum(['task', 'fresh'], 'must be one of task, fresh').optional(),

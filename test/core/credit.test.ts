@@ -4,7 +4,7 @@ import { creditArrays } from '../../core/credit/arrays';
 import { findBlocks, keepOnly, rankBlocks } from '../../core/credit/blocks';
 import { isStrictTestPath, testPathRule } from '../../core/credit/test-paths';
 import { countTests, utility } from '../../core/credit/utility';
-import { parseTrialRequest } from '../../core/request';
+import { parseTrialRequest } from '../../core/request-checks';
 import { needsShared, sharedPath } from '../support/skip';
 
 needsShared('vectors/credit.json').describe("the original implementation's cases", () => {

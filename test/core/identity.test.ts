@@ -3,7 +3,7 @@ import { z } from 'zod';
 import { digestOf } from '../../core/digest';
 import { groupRequestSchema, parseGroupRequest } from '../../core/group';
 import { requestDigest, withoutLaterDefaults } from '../../core/identity';
-import { parseTrialRequest } from '../../core/request';
+import { parseTrialRequest } from '../../core/request-checks';
 
 const policy = { base_url: 'http://127.0.0.1:8000/v1', model: 'm' };
 

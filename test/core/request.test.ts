@@ -1,7 +1,8 @@
 import { describe, expect, test } from '@jest/globals';
 import { agentLimits } from '../../core/agent-config';
 import { InputError } from '../../core/errors';
-import { parseTrialId, parseTrialRequest } from '../../core/request';
+import { parseTrialRequest } from '../../core/request-checks';
+import { parseTrialId } from '../../core/request';
 
 const policy = { base_url: 'http://127.0.0.1:8000/v1', model: 'm' };
 const parse = (fields, origin = {}) => parseTrialRequest({ task: 'fix-parser', policy, ...fields }, origin);

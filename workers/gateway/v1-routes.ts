@@ -12,7 +12,8 @@ import { InputError } from '../../core/errors';
 import { groupRequestSchema, groupResultSchema, pendingGroupSchema, type GroupSpec } from '../../core/group';
 import { digestIn, GROUP_LABEL, labelsFromTerms, RUN_LABEL } from '../../core/names';
 import { parseInput } from '../../core/parse';
-import { labelsSchema, trialRequestSchema, type PinnedTask, type TrialSpec } from '../../core/request';
+import type { PinnedTask } from '../../core/origin';
+import { labelsSchema, trialRequestSchema, type TrialSpec } from '../../core/request';
 import { pendingTrialSchema, STATUSES, trialResultSchema } from '../../core/result';
 import { completeFork } from '../../store/forks';
 import { FILE } from '../../store/store';
@@ -132,7 +133,7 @@ function lifecycleRoutes<Result extends Final, Pending extends { status: string 
     if (!spec.fork_of) pinned ??= await gateway.pins.pinNamed(gateway.tasksDir, spec.task);
     const { [RUN_LABEL]: run, [GROUP_LABEL]: group } = spec.labels;
     const batch = run !== undefined && spec.n === undefined && { run, group };
-    const created = await runs.submit(id, spec, { ...origin, pinned, ...batch });
+    const created = await runs.start(id, spec, { ...origin, pinned, ...batch });
     return reply.code(created ? 201 : 200).send(await runs.get(id));
   });
 

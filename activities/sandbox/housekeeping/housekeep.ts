@@ -2,6 +2,7 @@ import { HOUSEKEEPING_MS, housekeepingTimeoutMs } from '../../../core/deadlines'
 import { clip } from '../../../core/errors';
 import { STATE_DIR } from '../container';
 import { SandboxBrokenError, type CommandResult, type Sandbox } from '../sandbox';
+import { SYSTEM_PATH } from '../shell';
 
 /** On whose behalf commands run: one attempt at a phase of a trial. */
 export interface Caller {
@@ -26,7 +27,7 @@ interface Options {
 }
 
 /** An image's PATH may begin in the workspace, where the work itself can be a `git` or an `mv`. runner.sh does the same. */
-const SYSTEM_FIRST = 'PATH=/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin:$PATH; ';
+const SYSTEM_FIRST = `PATH=${SYSTEM_PATH}:$PATH; `;
 
 export const withSystemPath = ({ paths }: Sandbox, script: string): string =>
   paths.state === STATE_DIR ? SYSTEM_FIRST + script : script;

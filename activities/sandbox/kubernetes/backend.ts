@@ -11,7 +11,7 @@ import { archive } from '../docker/build-context';
 import { CutOffError, RunnerGoneError, type Channel } from '../runner';
 import type { Backend } from '../runner-sandbox';
 import { SandboxLostError, type SandboxPaths } from '../sandbox';
-import { bundledScript, sh } from '../shell';
+import { bundledScript, sh, SYSTEM_PATH } from '../shell';
 import type { Outside } from '../vitals';
 import { Exec } from './exec';
 import type { Followed, Pods } from './pods';
@@ -26,7 +26,7 @@ const becoming = (user: string): string =>
 
 /** Prints the digest of what arrived, since an input that was cut short can look whole to tar. */
 const unpacking = (path: string): string =>
-  sh`PATH=/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin:$PATH; set -o pipefail; mkdir -p -- ${path} &&`.concat(
+  sh`PATH=${SYSTEM_PATH}:$PATH; set -o pipefail; mkdir -p -- ${path} &&`.concat(
     sh` { tee /dev/fd/3 | { tar -xpf - -C ${path} >&2 && cat >/dev/null; }; } 3>&1 | sha256sum && echo whole; exit 1`,
   );
 

@@ -1,7 +1,7 @@
 import { dirname, join } from 'node:path';
 import { InputError } from '../../../core/errors';
 import { findProgram, runProgram } from '../../../system/programs';
-import { quote, sh } from '../shell';
+import { quoteAll, sh } from '../shell';
 import { CAPABILITIES, HOSTNAME, isRootless, type Confinement, type Launcher } from './launcher';
 
 export const findApptainer = (): string | undefined => findProgram('apptainer', 'singularity');
@@ -57,10 +57,9 @@ function withOwnOverlay(confinement: Confinement, layered: string[]): string[] {
   const points = ['/dev', '/proc', ...binds.map(([, target]) => target)].filter(
     (path) => dirname(path) === '/',
   );
-  const words = (argv: string[]): string => argv.map(quote).join(' ');
   const script = `${sh`mkdir ${merged} && mount -n -t overlay -o ${options} overlay ${merged}`} 2>/dev/null ||
-      exec ${words(layered)} "$@"
-    mkdir ${words(points.map((path) => merged + path))} 2>/dev/null
-    exec ${words([...exec(confinement), '--writable', merged])} "$@"`;
+      exec ${quoteAll(layered)} "$@"
+    mkdir ${quoteAll(points.map((path) => merged + path))} 2>/dev/null
+    exec ${quoteAll([...exec(confinement), '--writable', merged])} "$@"`;
   return ['unshare', '--map-root-user', '--mount', 'bash', '-p', '-c', script, 'bash'];
 }

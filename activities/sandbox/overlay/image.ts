@@ -1,6 +1,5 @@
 import { z } from 'zod';
-
-export const DEFAULT_PATH = '/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin';
+import { SYSTEM_PATH } from '../shell';
 
 export const imageSchema = z.object({
   version: z.literal(1),
@@ -38,7 +37,7 @@ export function imageAt(root: string, config: unknown = {}): Image {
   return {
     version: 1,
     root,
-    env: { PATH: DEFAULT_PATH, ...parseVariables(Env ?? []) },
+    env: { PATH: SYSTEM_PATH, ...parseVariables(Env ?? []) },
     workdir: WorkingDir?.length ? WorkingDir : '/',
     user: User ?? '',
     entrypoint: Entrypoint ?? [],

@@ -17,8 +17,8 @@ import {
   stampOf,
 } from '../../../system/processes';
 import { runProgram } from '../../../system/programs';
-import { bundledScript, quote, sh } from '../shell';
-import { DEFAULT_PATH, type Image } from './image';
+import { bundledScript, quote, quoteAll, sh, SYSTEM_PATH } from '../shell';
+import type { Image } from './image';
 import { confine, HOSTNAME, isRootless, type Launcher } from './launcher';
 import { cgroupBinds, createCgroups, planCgroups, ulimitCountsPids, type Limits } from './limits';
 import { hasOwnNetwork, resolverConfig, startNetwork } from './network';
@@ -182,11 +182,11 @@ export class Instance {
       binds.push([this.control, CONTROL_DIR]);
       const argv = [
         ...confine(plan.launcher, { ...image, overlay: this.overlay, binds, sharesNetwork }),
-        ...['/usr/bin/env', '-i', `PATH=${DEFAULT_PATH}:${image.env.PATH ?? ''}`],
+        ...['/usr/bin/env', '-i', `PATH=${SYSTEM_PATH}:${image.env.PATH ?? ''}`],
         ...['bash', '-p', `${CONTROL_DIR}/keeper`],
       ];
       const owner = plan.endsWithWorker ? process.pid : '';
-      script = `${this.hostScript()}${sh`supervise ${expires} ${owner}`} ${argv.map(quote).join(' ')}\n`;
+      script = `${this.hostScript()}${sh`supervise ${expires} ${owner}`} ${quoteAll(argv)}\n`;
     } finally {
       supervisor.stdin.on('error', () => undefined).end(script);
     }

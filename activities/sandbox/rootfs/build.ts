@@ -3,7 +3,7 @@ import { posix } from 'node:path';
 import { MAX_SECONDS } from '../../../core/deadlines';
 import { isRootless } from '../overlay/launcher';
 import type { Command, Sandbox } from '../sandbox';
-import { bundledScript, quote, sh } from '../shell';
+import { bundledScript, quoteAll, sh } from '../shell';
 import { expand, InstructionError, jsonWords, splitWords, substitute, type Instruction } from './dockerfile';
 import type { Image } from '../overlay/image';
 
@@ -91,7 +91,7 @@ export class Build {
     const proxies = Object.entries(process.env).filter(([name]) => PROXY_VARIABLE.test(name));
     const env = Object.entries({ ...Object.fromEntries(proxies), ...this.variables });
     const words = ['env', ...env.map(([name, value]) => `${name}=${value}`), ...argv];
-    await this.execute(`exec ${words.map(quote).join(' ')}`, {
+    await this.execute(`exec ${quoteAll(words)}`, {
       cwd: this.image.workdir,
       user: this.image.user || '0',
     });
@@ -109,7 +109,7 @@ export class Build {
     const owner = isRootless() ? '' : expand(flags.chown ?? '', variables);
     const copy = (from: string, patterns: string[]): Promise<void> => {
       const args = [from, to, owner, flags.chmod ?? '', name === 'ADD' ? 'unpack' : '', ...patterns];
-      return this.execute(`${bundledScript('sandbox/rootfs/copy.sh')}copy ${args.map(quote).join(' ')}`);
+      return this.execute(`${bundledScript('sandbox/rootfs/copy.sh')}copy ${quoteAll(args)}`);
     };
     // As in Docker, ".." cannot lead out of the context.
     const patterns = paths.map((path) => posix.resolve('/', path).slice(1) || '.');

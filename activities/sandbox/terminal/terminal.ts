@@ -8,7 +8,7 @@ import { untilAborted } from '../../../system/shared-work';
 import { housekeep, insist, type Caller } from '../housekeeping/housekeep';
 import type { Channel } from '../runner';
 import type { Sandbox } from '../sandbox';
-import { bundledScript, quote, sh } from '../shell';
+import { bundledScript, quote, quoteAll, sh } from '../shell';
 import { receiveOutput, sendInput, sendSize } from './streams';
 
 /** As whom, where and with what a command runs. */
@@ -30,7 +30,7 @@ export interface Streams {
 function source({ cwd, env }: Seat, call: string[]): string {
   const exports = Object.entries(env).map(([name, value]) => sh`export ${`${name}=${value}`} 2>/dev/null;`);
   const enter = `enter() { ${exports.join(' ')} cd -- ${quote(cwd)}; }`;
-  return `{ ${bundledScript('sandbox/terminal/terminal.sh')}${enter}\n${call.map(quote).join(' ')}; exit; }`;
+  return `{ ${bundledScript('sandbox/terminal/terminal.sh')}${enter}\n${quoteAll(call)}; exit; }`;
 }
 
 const newPath = ({ sandbox }: Seat): string => `${sandbox.paths.state}/shell.${randomUUID()}`;

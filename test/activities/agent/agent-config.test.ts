@@ -5,7 +5,7 @@ import { agentLimits, timeoutsUnder, underConfig } from '../../../core/agent-con
 import { compileJinja } from '../../../activities/agent/mini/jinja';
 import { loadAgentConfig } from '../../../activities/agent/mini/load';
 import { Templates } from '../../../activities/agent/mini/templates';
-import { parseTrialRequest } from '../../../core/request';
+import { parseTrialRequest } from '../../../core/request-checks';
 import { tempDir, writeFiles } from '../../support/tasks';
 import { CASES, VARIABLES } from './jinja-cases';
 

@@ -54,9 +54,9 @@ skipping(present.length > 0 ? undefined : `none of ${KINDS.join(', ')} is here`)
           credit: CREDIT,
         });
         await eventually(`${id} to start`, async () => {
-          const { error } = await deployment.get(id);
+          const { error, step } = await deployment.get(id);
           if (error) throw new Error(`${id} failed: ${error.message}`);
-          return policy.calls.some((call) => call.body.model === id);
+          return step === 'agent';
         });
         await inside(kind, id, 'until [[ -e /tmp/parked ]]; do sleep 0.1; done');
       });

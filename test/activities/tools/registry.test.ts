@@ -1,7 +1,7 @@
 import { describe, expect, test } from '@jest/globals';
 import { readFileSync } from 'node:fs';
 import { join } from 'node:path';
-import { truncate } from '../../../activities/agent/truncate';
+import { truncate } from '../../../core/truncate';
 import { readRegistry } from '../../../activities/tools/registry';
 import { runCli } from '../../support/processes';
 import { tempDir } from '../../support/tasks';

@@ -8,7 +8,7 @@ import { Planner } from '../../../activities/workspace/plan';
 import { Scripts } from '../../../activities/workspace/scripts';
 import { MAX_FILE_BYTES, Workspace } from '../../../activities/workspace/workspace';
 import { sha256 } from '../../../core/digest';
-import { parseTrialRequest } from '../../../core/request';
+import { parseTrialRequest } from '../../../core/request-checks';
 import { DirectoryStore } from '../../../store/directory';
 import { tempDir } from '../../support/tasks';
 import { unique, useHost } from '../sandbox/harness';

@@ -53,13 +53,14 @@ describeDocker('cleanup', () => {
       'while the engine is slow at %s, and the late container goes too',
       async (point) => {
         const release = await stage.park(point, point);
+        await eventually('the first turn', () => stage.calls(point).length > 0);
         await stage.cancel(point);
         await eventually('cleanup to begin', async () => (await stage.get(point)).step === 'cleanup');
         release();
 
         expect(await stage.result(point)).toMatchObject(ABORTED);
         expect(await stage.leftovers(point)).toEqual(NOTHING);
-        expect(stage.calls(point)).toEqual([]);
+        expect(stage.turnsAsked(point)).toEqual([0]);
       },
     );
 

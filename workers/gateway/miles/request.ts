@@ -2,13 +2,13 @@
 import { z } from 'zod';
 import { sha256 } from '../../../core/digest';
 import { parseInput } from '../../../core/parse';
+import type { Origin } from '../../../core/origin';
 import {
   endpointSchema,
   fromHarborName,
   RESERVED_SAMPLING_KEYS,
   type CreditSpec,
   type Grading,
-  type Origin,
   type TrialRequest,
 } from '../../../core/request';
 import { rowInputs, type RowKey } from '../../../core/row-inputs';

@@ -1,4 +1,4 @@
-import type { TrialSpec } from '../../core/request';
+import type { TrialSpec } from './request';
 
 const MARK = '[truncated]';
 
