@@ -8,7 +8,7 @@ import type { Origin } from '../core/origin';
 import { parseTrialRequest } from '../core/request-checks';
 import { parseTrialId, type TrialSpec } from '../core/request';
 import { trialResultSchema, type PendingTrial, type Trial, type TrialResult } from '../core/result';
-import { FILE, readGroup, readResult, writeResult } from '../store/store';
+import { cancelEarly, FILE, readGroup, readResult, writeResult } from '../store/store';
 import { describe, identityOf, membersOf, pendingTrial } from './describe';
 import { Runs } from './runs';
 import { isTemporalOutage } from './waiting';
@@ -54,17 +54,32 @@ export class Trials extends Runs<TrialResult, PendingTrial> {
     return result;
   }
 
+  /** A member that has no workflow yet finds its cancel in the store. */
+  override async cancel(id: string): Promise<boolean> {
+    if (await super.cancel(id)) return true;
+    if ((await this.unstarted(id)) === undefined) return false;
+    await cancelEarly(this.store, id);
+    await super.cancel(id);
+    return true;
+  }
+
   /** A member of a group that waits for its turn, or that was cancelled as it waited. */
   protected override async unstarted(id: string): Promise<Trial | undefined> {
     const member = memberIn(id);
     const group = member && (await describe(this.client, member.group));
     if (!group || member.index >= membersOf(group)) return undefined;
-    if (group.status.name === 'RUNNING') return { ...pendingTrial(group), id, group: group.workflowId };
-    // The group may have started it, and ended, since it was looked for.
+    // The group may have started it since it was looked for.
     if (await describe(this.client, id)) return this.get(id);
+    if (group.status.name === 'RUNNING') {
+      const started = (group.raw.pendingChildren ?? []).map((child) => child.workflowId);
+      const isRemoved = started.length > 0 && !started.includes(id);
+      return isRemoved ? undefined : { ...pendingTrial(group), id, group: group.workflowId };
+    }
+    // Only an aborted group can have left it unstarted. Otherwise it has run, and been removed.
     const ended = await readGroup(this.store, group.workflowId);
-    // It has run, and been removed.
-    if (ended?.members.some((each) => each.id === id && each.status !== 'aborted')) return undefined;
+    const wasAborted = ended ? ended.status === 'aborted' : group.status.name !== 'COMPLETED';
+    if (!wasAborted || ended?.members.some((each) => each.id === id && each.status !== 'aborted'))
+      return undefined;
     const identity = { ...identityOf(group), id, group: group.workflowId, request_sha256: null };
     return resultOf(identity, { aborted: true, timings: {}, retries: [] }, group.closeTime?.getTime() ?? 0);
   }

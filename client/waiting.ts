@@ -25,7 +25,8 @@ export async function waitForWorkflow<T>(
     try {
       latest = { value: await read() };
       if (isDone(latest.value) || signal.aborted) return latest.value;
-      await client.withAbortSignal(signal, () => client.workflow.getHandle(id).result());
+      // The SDK leaves a listener on the signal that it is given.
+      await client.withAbortSignal(AbortSignal.any([signal]), () => client.workflow.getHandle(id).result());
     } catch (error) {
       // However the workflow closed, `read` tells. Only its own errors matter.
       if (error instanceof InputError || (!latest && (signal.aborted || !isTemporalOutage(error))))

@@ -1,6 +1,6 @@
 import { cpus } from 'node:os';
 
-const LOOK_MS = 500;
+const LOOK_MS = 100;
 /** The share of all CPU time that is left idle on a machine that is full. */
 const FULL_BELOW = 0.05;
 
@@ -13,14 +13,29 @@ function ticks(): { idle: number; all: number } {
   return sum;
 }
 
-/** Calls `ring` once this machine's CPUs have all been busy for `ms` on end. The function that it gives ends the watch. */
-export function whenCpusFull(ms: number, ring: () => void): () => void {
-  let [last, fullMs] = [ticks(), 0];
-  const timer = setInterval(() => {
-    const now = ticks();
-    fullMs = now.idle - last.idle < FULL_BELOW * (now.all - last.all) ? fullMs + LOOK_MS : 0;
-    last = now;
-    if (fullMs >= ms) ring();
-  }, LOOK_MS);
-  return () => clearInterval(timer);
+/** Notes when this machine's CPUs are all busy, and calls `ring` once they have been for `limitMs` on end. */
+export class CpuWatch {
+  private readonly spells: { from: number; to: number }[] = [];
+  private readonly timer: NodeJS.Timeout;
+
+  constructor(limitMs: number, ring: () => void) {
+    let [last, lookedAt] = [ticks(), Date.now()];
+    this.timer = setInterval(() => {
+      const [now, to] = [ticks(), Date.now()];
+      if (now.idle - last.idle < FULL_BELOW * (now.all - last.all)) {
+        const from = this.spells.at(-1)?.to === lookedAt ? (this.spells.pop()?.from ?? lookedAt) : lookedAt;
+        this.spells.push({ from, to });
+        if (to - from >= limitMs) ring();
+      }
+      [last, lookedAt] = [now, to];
+    }, LOOK_MS);
+  }
+
+  fullMsSince(time: number): number {
+    return this.spells.reduce((sum, { from, to }) => sum + Math.max(to - Math.max(from, time), 0), 0);
+  }
+
+  stop(): void {
+    clearInterval(this.timer);
+  }
 }

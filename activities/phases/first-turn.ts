@@ -122,6 +122,7 @@ export function withFirstTurn(policy: Policy, context: PhaseContext): Policy {
     tokenizerDigest: policy.tokenizerDigest?.bind(policy),
     async reply(request) {
       const isFirst = request.turn === 0 && context.taskStep === 0;
+      if (isFirst) context.report({ turn: 0, doing: 'sampling' });
       const ahead = isFirst ? await untilAborted(context.takeAhead(NAME), request.signal) : undefined;
       const first = ahead && firstTurnSchema.safeParse(ahead.value).data;
       if (first !== undefined && first.asked === digestOfOpening(request)) {

@@ -3,6 +3,9 @@ import type { PinnedTask } from '../../core/origin';
 import { isSilent, NEWS_MS, readNews, type News } from '../../store/live';
 import type { Store } from '../../store/store';
 import { imageHolders, noteImageHolder } from '../../store/tasks';
+import { untilAborted } from '../../system/shared-work';
+
+const PATIENCE_MS = 1000;
 
 export class ImageNotes {
   private readonly noted = new Set<string>();
@@ -39,7 +42,7 @@ export class ImageNotes {
       const roomiestFirst = open.sort((a, b) => b.slots - b.used - (a.slots - a.used));
       return roomiestFirst.find(({ host }) => holders.includes(host))?.host;
     };
-    return look().catch(() => undefined);
+    return untilAborted(look(), AbortSignal.timeout(PATIENCE_MS)).catch(() => undefined);
   }
 
   private recentNews(): Promise<News[]> {

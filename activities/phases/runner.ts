@@ -6,13 +6,13 @@ import type { Retry } from '../../core/result';
 import { DamagedError } from '../../core/stored';
 import type { Reply } from '../../core/trajectory';
 import type { Store } from '../../store/store';
-import { untilAborted } from '../../system/shared-work';
 import type { SandboxProvider } from '../sandbox/sandbox';
 import { FencedError } from '../state/fence';
 import type { Lease } from '../state/lease';
 import type { PhaseOutcome } from '../state/outcomes';
 import { inTermsOfSource } from '../task/cache';
-import type { Ahead, PhaseContext } from './context';
+import { WorkAhead } from './ahead';
+import type { PhaseContext } from './context';
 import { Doings } from './doings';
 import { heartbeating } from './heartbeat';
 import { Job } from './job';
@@ -41,12 +41,10 @@ export interface Observer {
  * - a phase's outcome is kept on disk, and a later attempt gets the same one;
  * - an attempt that finds the phase running in this process joins it, so a missed heartbeat interrupts nothing;
  * - otherwise it fences all earlier attempts before it starts.
- *
- * A phase may also begin work that a later one will want. Temporal knows nothing of that, so the later one can always do without.
  */
 export class PhaseRunner {
   private readonly jobs = new Map<string, Job>();
-  private readonly ahead = new Map<string, Job>();
+  private readonly ahead = new WorkAhead();
 
   constructor(
     private readonly store: Store,
@@ -124,40 +122,7 @@ export class PhaseRunner {
   }
 
   private jobsOf(isWanted: (lease: Lease) => boolean): Job[] {
-    return [...this.jobs.values(), ...this.ahead.values()].filter((job) => isWanted(job.lease));
-  }
-
-  private runAhead(lease: Lease, phase: Omit<Phase<unknown>, 'kind'>): void {
-    const key = `${lease.name}/${phase.name}`;
-    const play = async (job: Job): Promise<PhaseOutcome> => {
-      const own = this.attemptAt(lease, phase, 1, job);
-      lease.fence.claim(phase.name, own.attempt);
-      const value = await phase.work(this.contextOf(lease, job, own));
-      own.assertCurrent();
-      return lease.outcomes.settle(phase.name, { value });
-    };
-    const givenUp = (error: unknown): PhaseOutcome => {
-      this.log.debug({ trial: lease.id, step: phase.name }, messageOf(error));
-      return {};
-    };
-    const job = new Job(lease, phase.name, new Doings(phase.name, undefined), (started) =>
-      play(started)
-        .catch(givenUp)
-        .finally(() => this.ahead.delete(key)),
-    );
-    this.ahead.set(key, job);
-  }
-
-  private async takeAhead(lease: Lease, name: string, taker: Job): Promise<Ahead | undefined> {
-    const job = this.ahead.get(`${lease.name}/${name}`);
-    if (job) {
-      taker.doings = job.doings;
-      return { value: (await untilAborted(job.outcome, taker.controller.signal)).value };
-    }
-    if (!lease.fence.isClaimed(name)) return undefined;
-    // Another process may still be at it.
-    lease.fence.claim(name, 2);
-    return { value: lease.outcomes.of(name)?.value };
+    return [...this.jobs.values(), ...this.ahead.running()].filter((job) => isWanted(job.lease));
   }
 
   private attemptAt(
@@ -227,8 +192,13 @@ export class PhaseRunner {
       },
       isClosed: () => lease.fence.isClosed,
       runAhead: (name, work) =>
-        this.runAhead(lease, { name: `${name}-ahead`, deadlineAt: own.deadlineAt, work }),
-      takeAhead: (name) => this.takeAhead(lease, `${name}-ahead`, job),
+        this.ahead.begin(lease, name, (ahead) => {
+          const first = this.attemptAt(lease, { name: ahead.name, deadlineAt: own.deadlineAt }, 1, ahead);
+          return work(this.contextOf(lease, ahead, first)).catch((error: unknown) =>
+            this.log.debug({ trial: lease.id, step: ahead.name }, messageOf(error)),
+          );
+        }),
+      takeAhead: (name) => this.ahead.take(lease, name, job),
       spool: lease.spool,
       seedJournal: (entries) => lease.seedJournal(entries),
       openJournal: () => lease.openJournal(own),

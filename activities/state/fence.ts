@@ -1,4 +1,4 @@
-import { writeFileSync } from 'node:fs';
+import { statSync, writeFileSync } from 'node:fs';
 import { nullIfMissing } from '../../system/files';
 import type { Folder } from './folder';
 
@@ -20,8 +20,9 @@ export class Fence {
     return this.folder.files().some((name) => name.startsWith('claim-'));
   }
 
-  isClaimed(phase: string): boolean {
-    return this.folder.numbered(`claim-${phase}`).length > 0;
+  /** When this attempt last claimed the phase, if it has. */
+  claimedAt(phase: string, attempt: number): number | undefined {
+    return statSync(this.folder.path(`claim-${phase}.${attempt}`), { throwIfNoEntry: false })?.mtimeMs;
   }
 
   /** Fences every earlier attempt at `phase`. */

@@ -36,7 +36,7 @@ export class Leases {
     return names.length + listDir(this.loansDir).filter((loan) => names.includes(borrowerOf(loan))).length;
   }
 
-  /** Lends a lease one more slot, if one is free. The function that it gives returns the slot, as freeing the lease does. */
+  /** Lends a lease one more slot, if two are free. The function that it gives returns the slot, as freeing the lease does. */
   lend(leaseName: string, purpose: string): (() => void) | undefined {
     const file = join(this.loansDir, `${leaseName}+${purpose}`);
     const giveBack = (): void => {
@@ -45,7 +45,8 @@ export class Leases {
     };
     mkdirSync(this.loansDir, { recursive: true });
     writeFileSync(file, '');
-    if (this.used <= this.capacity) return giveBack;
+    // The host has asked for one more trial, which would lose its place in the queue if it found no slot.
+    if (this.used < this.capacity) return giveBack;
     giveBack();
     return undefined;
   }

@@ -1,4 +1,6 @@
 import { afterAll, beforeAll, expect, test } from '@jest/globals';
+import { existsSync } from 'node:fs';
+import { join } from 'node:path';
 import { Deployment, NOTHING } from '../support/deployment';
 import { startPolicy, SUBMIT, type Answer } from '../support/policy';
 import { eventually } from '../support/processes';
@@ -38,27 +40,31 @@ afterAll(async () => {
 });
 
 test('before any worker has seen a group, its members can be read, counted and cancelled', async () => {
-  const group = await deployment.submitGroup('early', { ...NOP, n: 2, oversample: 1, labels: { step: '1' } });
-  expect(group.members).toEqual([{ id: 'early.0' }, { id: 'early.1' }, { id: 'early.2' }]);
+  const group = await deployment.submitGroup('early', { ...NOP, n: 2, oversample: 2, labels: { step: '1' } });
+  expect(group.members).toEqual([{ id: 'early.0' }, { id: 'early.1' }, { id: 'early.2' }, { id: 'early.3' }]);
   expect(await deployment.get('early.2')).toMatchObject({
     ...{ id: 'early.2', status: 'queued', task: 'hello', group: 'early', labels: { step: '1' }, host: null },
   });
-  for (const id of ['early.3', 'early.02', 'nobody.0'])
+  for (const id of ['early.4', 'early.02', 'nobody.0'])
     expect((await deployment.http('GET', `/v1/trials/${id}`)).status).toBe(404);
   await deployment.submitGroup('dropped', { ...NOP, n: 30 });
   await eventually('the count', async () =>
-    (await deployment.http('GET', '/metrics')).body.includes('trialflow_open_trials{status="queued"} 33'),
+    (await deployment.http('GET', '/metrics')).body.includes('trialflow_open_trials{status="queued"} 34'),
   );
   expect((await deployment.http('PUT', '/v1/groups/more', { task: 'hello', ...NOP, n: 8 })).status).toBe(429);
 
   expect((await deployment.http('DELETE', '/v1/trials/early.0')).status).toBe(202);
+  const command = deployment.cli(['cancel', 'early.3']);
+  await eventually('its cancel', () => existsSync(join(deployment.trialsDir, 'early.3', 'cancelled')));
   await deployment.http('DELETE', '/v1/groups/dropped');
   const waited = deployment.result('early.1');
   await deployment.startWorker();
 
   expect(await waited).toMatchObject({ status: 'scored', group: 'early' });
   expect((await deployment.groupResult('early')).trial_ids.sort()).toEqual(['early.1', 'early.2']);
-  expect(await deployment.get('early.0')).toMatchObject({ status: 'aborted', host: null });
+  expect((await command.exited).code).toBe(0);
+  for (const id of ['early.0', 'early.3'])
+    expect(await deployment.get(id)).toMatchObject({ status: 'aborted', host: null });
   expect(await deployment.groupResult('dropped')).toMatchObject({ status: 'aborted', rewards: [] });
   expect(await deployment.get('dropped.29')).toMatchObject({
     status: 'aborted',

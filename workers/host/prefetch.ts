@@ -44,7 +44,9 @@ export class Prefetcher {
   async look(): Promise<void> {
     const { used, capacity } = this.host.leases;
     this.listed = 0;
-    const head = used >= capacity && this.terms.isOpen() ? await this.head(capacity) : [];
+    // A slot is also free for a moment between two trials, and that must not end the fetches.
+    const isBusy = used >= capacity || this.wanted.size > 0;
+    const head = isBusy && this.terms.isOpen() ? await this.head(capacity) : [];
     const tasks = new Set(head.map(({ task }) => task));
     for (const [task, fetching] of this.wanted) {
       if (tasks.has(task)) continue;

@@ -1,15 +1,18 @@
 /** Credit's verifications, run beside the graded one in slots that nobody wants. Whatever they do not settle is verified in turn. */
 import { blame } from '../../../core/blame';
 import type { Deadlines } from '../../../core/deadlines';
-import { whenCpusFull } from '../../../system/cpu';
+import { CpuWatch } from '../../../system/cpu';
 import { asVerifierTask } from '../../task/task';
 import type { PhaseContext } from '../context';
 import { MAIN, makeWayFor, SPARE, taskIn } from '../sandboxes';
 import { verifierRunSchema, type RunFindings } from './findings';
 import { runOnPatch, type Upcoming } from './fresh';
 
-/** Starting a few sandboxes fills a small machine for less. */
-const STARVED_MS = 3000;
+/**
+ * How long the CPUs may be full. Starting a few sandboxes fills a small machine for less than the first.
+ * The second is for all of the verifier's run, and is no more than any test meets on a shared host.
+ */
+const FULL_MS = { onEnd: 3000, whileVerifying: 300 };
 
 /** Lends the trial an idle slot, and gives what returns it. */
 export type Lender = (purpose: string) => (() => void) | undefined;
@@ -22,13 +25,16 @@ async function runSpare(
   limits: Deadlines,
 ): Promise<RunFindings | undefined> {
   const starved = new AbortController();
-  const stopWatching = whenCpusFull(STARVED_MS, () => starved.abort(new Error("The host's CPUs are busy")));
+  const cpus = new CpuWatch(FULL_MS.onEnd, () => starved.abort(new Error("The host's CPUs are busy")));
   const signal = AbortSignal.any([context.signal, starved.signal]);
   const work = { name, limits, round: 0, since: 0 };
-  const run = await runOnPatch({ ...context, signal }, [patch], work, place).finally(stopWatching);
+  const run = await runOnPatch({ ...context, signal }, [patch], work, place).finally(() => cpus.stop());
   signal.throwIfAborted();
   const ruling = blame({ seen: 'verification', runs: [run], hasRoom: true });
-  return ruling.status === 'scored' && ruling.file ? run : undefined;
+  if (ruling.status !== 'scored' || !ruling.file) return undefined;
+  // As in `blame`, a busy host can make tests fail, but not pass.
+  const hasPassed = run.readings.some(({ file, reward = 0 }) => file === ruling.file && reward >= 1);
+  return hasPassed || cpus.fullMsSince(run.endedAt - run.tookMs) <= FULL_MS.whileVerifying ? run : undefined;
 }
 
 /** It never waits for a slot, so it cannot deadlock. */

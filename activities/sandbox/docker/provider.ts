@@ -44,6 +44,7 @@ const infoSchema = z.object({
   ServerVersion: z.string(),
   DockerRootDir: z.string(),
   NCPU: z.number(),
+  CPUShares: z.boolean().catch(false),
   Architecture: z.string(),
 });
 
@@ -123,6 +124,7 @@ export class DockerProvider implements SandboxProvider {
   }
 
   async canYield({ environment }: Task): Promise<boolean> {
+    if (!(await this.info()).CPUShares) return false;
     return (
       environment.composeFile === undefined && !environment.gpus && (await this.storagePath()) !== undefined
     );

@@ -4,7 +4,7 @@ import { join } from 'node:path';
 import { BASE_IMAGE } from '../../support/base-image';
 import { NOTHING } from '../../support/deployment';
 import { describeDocker } from '../../support/docker';
-import { stall, toolCall, type Answer } from '../../support/policy';
+import { stall, SUBMIT, toolCall, type Answer } from '../../support/policy';
 import { eventually } from '../../support/processes';
 import { FIX, SCRIPT, Stage, type TrialOptions } from '../../support/stage';
 
@@ -97,14 +97,8 @@ describeDocker('the first turn', () => {
     expect(await stage.play('unbuilt', { files })).toMatchObject({ reward: null, error: { kind: 'task' } });
     expect(stage.calls('unbuilt')).toEqual([]);
   });
-});
 
-describeDocker('a worker that dies before the sandbox is up', () => {
-  const stage = new Stage();
-  beforeAll(() => stage.start());
-  afterAll(() => stage.close());
-
-  test('leaves the first reply for the next', async () => {
+  test('is left for the next worker by one that dies before the sandbox is up', async () => {
     await stage.park('killed', 'create');
     await eventually('the reply to be kept', () =>
       readdirSync(join(stage.dataDir, 'slots', 'killed@1')).includes('outcome-agent-ahead'),
@@ -113,5 +107,23 @@ describeDocker('a worker that dies before the sandbox is up', () => {
     await stage.startWorker();
     expect(await stage.result('killed')).toMatchObject({ reward: 1, turns: 4 });
     expect(stage.turnsAsked('killed')).toEqual([0, 1, 2, 3]);
+  });
+
+  test('is sampled once by two workers that share a data directory', async () => {
+    await stage.startWorker();
+    const ids = ['a', 'b', 'c', 'd'];
+    let answer: (command: string) => void;
+    const slow = new Promise<string>((resolve) => (answer = resolve));
+    for (const id of ids) await stage.begin(id, { script: ({ turn }) => (turn === 0 ? slow : SUBMIT) });
+    for (const id of ids)
+      await eventually(`the agent of ${id} to wait for its call`, async () => {
+        const { step, progress } = await stage.get(id);
+        return step === 'agent' && progress.doing === 'sampling';
+      });
+    answer(FIX);
+    for (const id of ids) {
+      expect(await stage.result(id)).toMatchObject({ reward: 1 });
+      expect(stage.turnsAsked(id)).toEqual([0, 1]);
+    }
   });
 });

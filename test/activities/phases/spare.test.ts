@@ -2,6 +2,7 @@ import { afterAll, afterEach, beforeAll, expect, test } from '@jest/globals';
 import Docker from 'dockerode';
 import { readdirSync, rmSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
+import { setTimeout as sleep } from 'node:timers/promises';
 import { NOTHING } from '../../support/deployment';
 import { describeDocker } from '../../support/docker';
 import { stall, SUBMIT } from '../../support/policy';
@@ -18,7 +19,7 @@ const CREDITED = { reward: 1, retries: [], credit: { status: 'ok', blocks: [{ de
 describeDocker("credit's verifications", () => {
   const cpusFull = join(tempDir(), 'full');
   const env = { NODE_OPTIONS: `--require ${join(__dirname, 'cpu-load.cjs')}`, CPUS_FULL: cpusFull };
-  const stage = new Stage({ flags: ['--max-concurrent', '3'], env });
+  const stage = new Stage({ flags: ['--max-concurrent', '4'], env });
   beforeAll(() => stage.start());
   afterEach(async () => {
     rmSync(cpusFull, { force: true });
@@ -51,13 +52,14 @@ describeDocker("credit's verifications", () => {
     const ids = await verifying('beside', ...ALL);
     const inspected = await Promise.all(ids.map((id) => new Docker().getContainer(id).inspect()));
     expect(inspected.map(({ HostConfig }) => HostConfig.CpuShares)).toEqual([0, 2, 2]);
-    await stage.submit('behind', { task: 'beside', agent: { name: 'nop' } });
-    await eventually(
-      'a trial to find the host full',
-      async () => (await stage.pendingActivity('behind'))?.attempt > 1,
-    );
+    for (const id of ['next', 'behind']) {
+      await stage.begin(id, { script: stall });
+      await eventually(`${id} to ask for a slot`, () => stage.pendingActivity(id));
+    }
+    await eventually('the last slot to be taken', () => stage.calls('next').length > 0);
     expect(await stage.get('behind')).toMatchObject({ status: 'queued' });
     await stage.cancel('behind');
+    await stage.cancel('next');
 
     await letGo(ids);
     expect(await stage.result('beside')).toMatchObject(CREDITED);
@@ -85,6 +87,24 @@ describeDocker("credit's verifications", () => {
     writeFileSync(cpusFull, '');
     for (const role of [/^verifier/, /^counterfactual/]) await letGo(await verifying('starved', role));
     expect(await stage.result('starved')).toMatchObject(CREDITED);
+  });
+
+  test('that fail after a short burst on the CPUs are made again in turn', async () => {
+    await begin('burst');
+    const ids = await verifying('burst', ...ALL);
+    writeFileSync(cpusFull, '');
+    await sleep(1200);
+    rmSync(cpusFull);
+    await letGo(ids);
+    // On a slow machine the burst outlasts its limit, and the control is made again too.
+    const first = await eventually('a verification in turn', async () =>
+      (await stage.containers('burst'))
+        .map(({ Labels }) => Labels['trialflow.role'])
+        .find((role) => /^co/.test(role)),
+    );
+    if (first.startsWith('control')) await letGo(await verifying('burst', /^control/));
+    await letGo(await verifying('burst', /^counterfactual/));
+    expect(await stage.result('burst')).toMatchObject(CREDITED);
   });
 
   test('that lose their sandbox or give no reward settle nothing', async () => {
