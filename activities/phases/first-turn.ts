@@ -100,8 +100,9 @@ async function sample(
 
 /** For a built-in agent that starts from nothing. Any other's first request depends on what is in the sandbox. */
 export function beginFirstTurn(context: PhaseContext, limits: Deadlines, sampling: Sampling): void {
-  const { spec, stay, attempt } = context;
-  const isFirst = attempt === 1 && !stay && !spec.fork_of;
+  const { spec, attempt } = context;
+  // A move lists each turn that it drops, and would not know of this one.
+  const isFirst = attempt === 1 && !spec.fork_of && !spec.checkpoints;
   if (isFirst && spec.policy && ['bash', 'tool'].includes(spec.agent.name))
     context.runAhead(NAME, (ahead) => sample(ahead, limits, sampling));
 }

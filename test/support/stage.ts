@@ -38,8 +38,12 @@ export const SCRIPT = [
   SUBMIT,
 ];
 
-/** A verifier that ran twice in one sandbox gives 0. */
+/**
+ * A verifier that ran twice in one sandbox gives 0.
+ * Beside the graded run, where it has the least CPU weight, it gives nothing. So a trial parks in its own slot, whatever else is idle.
+ */
 export const VERIFIER = `#!/bin/bash
+grep -qsx '[12]' /sys/fs/cgroup/cpu.weight /sys/fs/cgroup/cpu/cpu.shares && exit
 echo once >>/tmp/verified
 ${parkIf('verify')}
 [[ -e hello.txt ]] || ${parkIf('counterfactual')}

@@ -232,9 +232,9 @@ describeDocker('blame', () => {
     ['an ENTRYPOINT that exits', image('ENTRYPOINT ["false"]')],
     ["an agent's user that does not exist", task('agent = { user = "nobody-at-all" }')],
     ['a working directory that the agent may not enter', image('RUN chmod 700 /app\nUSER nobody')],
-  ])('%s is a fault of the task, before any model call', async (_what, files) => {
-    const { result, calls } = await trial([HELLO], { files });
-    expect([result.reward, result.error.kind, calls.length]).toEqual([null, 'task', 0]);
+  ])('%s is a fault of the task, before the agent acts', async (_what, files) => {
+    const { result } = await trial([HELLO], { files });
+    expect([result.reward, result.error.kind, result.turns]).toEqual([null, 'task', 0]);
   });
 
   test.concurrent(

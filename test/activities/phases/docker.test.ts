@@ -100,7 +100,7 @@ describeDocker('a task in Docker', () => {
     try {
       await eventually('the first turn', () => policy.calls.length > 0);
       const [, id] = await eventually('progress', () => /^(task-\S+) /m.exec(run.output.stderr));
-      expect(await containers(id)).toHaveLength(1);
+      await eventually('its container', async () => (await containers(id)).length === 1);
       const { code, stdout } = await run.stop('SIGINT');
       expect(code).toBe(130);
       expect(JSON.parse(stdout)).toMatchObject({ id, status: 'aborted', reward: null });

@@ -130,13 +130,13 @@ describeDocker('in Docker', () => {
     expect(result).toMatchObject({ reward: 1, credit: { status: 'ok', blocks: [{ delta: 1 }] } });
   });
 
-  test.concurrent('a history that cannot be pruned fails the trial before any model call', async () => {
+  test.concurrent('a history that cannot be pruned fails the trial before the agent acts', async () => {
     const files = {
       'environment/Dockerfile': `${PYTEST['environment/Dockerfile']}RUN git init -q; rm $(which -a git | sort -u) || :`,
     };
-    const { result, calls } = await trial([], { files, guards: { prune_git_future: true } });
+    const { result } = await trial([], { files, guards: { prune_git_future: true } });
     expect(result.error).toEqual({ kind: 'task', message: expect.stringContaining('no git') });
-    expect(calls).toEqual([]);
+    expect(result.turns).toBe(0);
   });
 });
 
