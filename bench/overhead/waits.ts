@@ -7,7 +7,7 @@ import { memberId } from '../../core/advantages';
 import { BASE_IMAGE } from '../../test/support/base-image';
 import { writeFiles } from '../../test/support/tasks';
 import { within } from '../support/program';
-import { against, atMost, figure, median, noted, type Measure } from './measure';
+import { against, atMost, figure, median, noted, type Measure, type Row } from './measure';
 import { exec, Rig, timed } from './rig';
 
 const NOP = { agent: { name: 'nop' } };
@@ -98,7 +98,7 @@ export const prefetch: Measure = async ({ signal }) => [
   ),
 ];
 
-const QUEUED = { groups: 128, size: 8 };
+const QUEUED = 1024;
 
 /** The seconds until every one of `count` submissions is accepted, and until `trials` wait in the slot queue. */
 function burst(
@@ -135,26 +135,28 @@ function burst(
 }
 
 export const queueing: Measure = async ({ signal }) => {
-  const { groups, size } = QUEUED;
-  const trials = groups * size;
-  const singly = await burst(trials, signal, async (rig, task) => [await rig.submit({ task, ...NOP })]);
-  const grouped = await burst(groups, signal, async (rig, task) => {
-    const id = randomUUID();
-    await rig.api.submitGroup(id, { task, ...NOP, n: size });
-    return times(size, (index) => memberId(id, index));
-  });
-  const rates = [trials / grouped.acceptedSec, trials / singly.acceptedSec] satisfies [number, number];
-  return [
-    against(
-      `Trials accepted a second, of ${figure(trials)}: in groups of ${size}, against one by one`,
-      '',
-      rates,
-      { atLeast: 10 },
-    ),
-    atMost('Of the last of them, ids that could not be read at once', '', grouped.unread, 0),
-    {
-      ...noted('Until the last workflow waits for a slot', `${figure(grouped.startedSec)} s`),
-      peer: `${figure(singly.startedSec)} s`,
-    },
-  ];
+  const singly = await burst(QUEUED, signal, async (rig, task) => [await rig.submit({ task, ...NOP })]);
+  const rows: Row[] = [];
+  for (const size of [8, 16]) {
+    const grouped = await burst(QUEUED / size, signal, async (rig, task) => {
+      const id = randomUUID();
+      await rig.api.submitGroup(id, { task, ...NOP, n: size });
+      return times(size, (index) => memberId(id, index));
+    });
+    const rates = [QUEUED / grouped.acceptedSec, QUEUED / singly.acceptedSec] satisfies [number, number];
+    rows.push(
+      against(
+        `Trials accepted a second, of ${figure(QUEUED, 4)}: in groups of ${size}, against one by one`,
+        '',
+        rates,
+        { atLeast: 10 },
+      ),
+      atMost('Of the last of them, ids that could not be read at once', '', grouped.unread, 0),
+      {
+        ...noted('Until the last workflow waits for a slot', `${figure(grouped.startedSec)} s`),
+        peer: `${figure(singly.startedSec)} s`,
+      },
+    );
+  }
+  return rows;
 };
