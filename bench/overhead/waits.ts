@@ -71,7 +71,7 @@ export const credit: Measure = ({ signal }) =>
     return [against(what, ' s', [median(credited), median(plain)], { atMost: 1.3 })];
   });
 
-/** From the only slot's coming free, until the trial that waited for it calls the policy. */
+/** From the result of the trial in the only slot, until the trial that waited for it calls the policy. */
 function afterQueueing(prefetch: number, signal: AbortSignal): Promise<number> {
   return Rig.with({ slots: 1, workerFlags: ['--prefetch', String(prefetch)], signal }, async (rig) => {
     const ahead = rig.ours(await rig.addTask(0), 1, { turns: 1, think: () => sleep(10_000) });
@@ -91,7 +91,7 @@ function afterQueueing(prefetch: number, signal: AbortSignal): Promise<number> {
 
 export const prefetch: Measure = async ({ signal }) => [
   against(
-    'From a free slot to the first model call, after a wait, for a build of 5 s, against `--prefetch 0`',
+    'From the result of the trial ahead to the first model call, for a build of 5 s, against `--prefetch 0`',
     ' s',
     [await afterQueueing(2, signal), await afterQueueing(0, signal)],
     { atMost: 1 },

@@ -1,5 +1,7 @@
 /** The paths through the workflows. To add one, add it here and run `npx tsx test/workflows/replay/record.ts NAME`. */
-import { CALLER_WORKFLOW, DEFAULT_TASK_QUEUE, STILL_WAITING } from '../../../core/names';
+import { setTimeout as sleep } from 'node:timers/promises';
+import { CALLER_WORKFLOW, DEFAULT_TASK_QUEUE, groupQueue, STILL_WAITING } from '../../../core/names';
+import { NEWS_MS } from '../../../store/live';
 import { CREDIT, FIX, prebuilt, type Point, type Stage } from '../../support/stage';
 import { stall, startPolicy, SUBMIT, type Answer } from '../../support/policy';
 import { eventually } from '../../support/processes';
@@ -186,6 +188,39 @@ export const SCENARIOS: Record<string, Scenario> = {
     trial_ids: ['group-oversample.1'],
   }),
   'group-cancel': groupOf({ n: 2 }, (_member, cancel) => cancel().then(stall), ABORTED),
+  'group-waited': {
+    flags: [],
+    async play(stage, id) {
+      stage.addTask(id, prebuilt());
+      const request = { task: id, agent: { name: 'nop' } };
+      await stage.submitGroup('ahead', { ...request, n: 8 });
+      await stage.submitGroup(id, { ...request, n: 1 });
+      const group = await stage.groupResult(id);
+      const history = JSON.stringify(await stage.temporal.workflow.getHandle(id).fetchHistory());
+      return { ...group, waited: history.includes(groupQueue(DEFAULT_TASK_QUEUE)) };
+    },
+    expected: { rewards: [0], waited: true },
+  },
+  // The hosts share an engine, but a platform is part of an image's name.
+  referred: {
+    flags: ['--max-concurrent', '1'],
+    async play(stage, id) {
+      const request = { agent: { name: 'oracle' } };
+      await stage.run('warm', request);
+      await stage.worker.stop();
+      await stage.startWorker({ host: stage.addHost(), env: { DOCKER_DEFAULT_PLATFORM: 'linux/amd64' } });
+      // The host that has polled for longer gets the trial.
+      await stage.startWorker();
+      await sleep(NEWS_MS);
+      const result = await stage.run(id, request);
+      return {
+        ...result,
+        isWarm: result.host === stage.hostId,
+        wasReferred: (await stage.historyText(id)).includes('isReferred'),
+      };
+    },
+    expected: { reward: 1, isWarm: true, wasReferred: true },
+  },
   caller: {
     async play(stage, id) {
       await stage.temporal.workflow.signalWithStart(CALLER_WORKFLOW, {
