@@ -10,6 +10,12 @@ import { workflowBundle } from './runtime';
 /** A frozen worker swallows a task for each poll that it has open, and each costs a heartbeat timeout. */
 const POLLS = 2;
 
+/**
+ * The SDK stops workflow code that has run for 5 s by the wall clock, and Node may then abort the whole process.
+ * Being frozen or swapped out for that long is enough. The option is missing from the SDK's public type.
+ */
+export const OUTLASTS_A_FREEZE = { isolateExecutionTimeout: '1 day' };
+
 const fixed = (numSlots: number): { type: 'fixed-size'; numSlots: number } => ({
   type: 'fixed-size',
   numSlots,
@@ -37,6 +43,7 @@ export function createWorkers(
       ...common,
       taskQueue: pool.task_queue,
       workflowBundle: workflowBundle(),
+      ...OUTLASTS_A_FREEZE,
       activities: sharedActivities(host),
       // A dead worker's cached workflows move on after this long.
       stickyQueueScheduleToStartTimeout: 1000,
