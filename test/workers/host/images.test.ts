@@ -48,7 +48,11 @@ describeDocker("a queued trial's image", () => {
     // The hosts share an engine, but a platform is part of an image's name.
     const cold = stage.addHost();
     const platform = `linux/${process.arch.replace('x64', 'amd64')}`;
-    await stage.startWorker({ host: cold, env: { DOCKER_DEFAULT_PLATFORM: platform } });
+    await stage.startWorker({
+      host: cold,
+      flags: ['--prefetch', '0'],
+      env: { DOCKER_DEFAULT_PLATFORM: platform },
+    });
     const store = await openStore(stage.trialsDir);
     await eventually(
       'both hosts to say that they are empty',
