@@ -50,8 +50,8 @@ export class Trials extends Runs<TrialResult, PendingTrial> {
       { ...ending, host: pending.host ?? undefined, timings: {}, retries: [] },
       closedAt,
     );
-    await writeResult(this.store, result);
-    return result;
+    // The reaper may have been quicker, and the first result stands.
+    return (await writeResult(this.store, result)) ? result : ((await this.stored(pending.id)) ?? result);
   }
 
   /** A member that has no workflow yet finds its cancel in the store. */

@@ -1,6 +1,8 @@
 import { afterAll, beforeAll, expect, test } from '@jest/globals';
 import { existsSync } from 'node:fs';
 import { join } from 'node:path';
+import { Trials } from '../../client/trials';
+import { openStore } from '../../store/open';
 import { Deployment, NOTHING } from '../support/deployment';
 import { startPolicy, SUBMIT, type Answer } from '../support/policy';
 import { eventually } from '../support/processes';
@@ -37,6 +39,20 @@ beforeAll(async () => {
 afterAll(async () => {
   policy.close();
   await deployment.close();
+});
+
+test("a reader that comes second to record a terminated trial gives the first one's result", async () => {
+  await deployment.submit('raced', NOP);
+  await deployment.temporal.workflow.getHandle('raced').terminate();
+  const store = await openStore(deployment.trialsDir);
+  const update = store.update.bind(store);
+  store.update = async (id, file, edit) => {
+    await store.put(id, file, JSON.stringify({ ...JSON.parse(edit(null)), host: 'first' }));
+    return update(id, file, edit);
+  };
+  const read = await new Trials(deployment.temporal, store, 'trialflow').get('raced');
+  expect(read).toMatchObject({ status: 'aborted', host: 'first' });
+  expect(await deployment.get('raced')).toEqual(read);
 });
 
 test('before any worker has seen a group, its members can be read, counted and cancelled', async () => {
