@@ -9,7 +9,7 @@ import { entriesOf, turnAfter, type Entry } from '../../core/trajectory';
 import { SandboxLostError, type Sandbox } from '../sandbox/sandbox';
 import type { Attempt } from '../state/attempt';
 import type { Carry, Spool } from '../state/spool';
-import { Scripts, SnapshotTimeout } from '../workspace/scripts';
+import { removeUnder, Scripts, SnapshotTimeout } from '../workspace/scripts';
 import { captureLayer, captureStart } from './capture';
 import { SandboxFiles, TooLargeError } from './files';
 
@@ -59,6 +59,7 @@ export class Checkpointer {
   private carry: Carry | undefined;
   private prompting: Prompting | undefined;
   private isPromptingChecked = false;
+  private taking?: Promise<void>;
   private readonly settings: typeof CHECKPOINT_DEFAULTS;
 
   constructor(private readonly parts: CheckpointerParts) {
@@ -109,7 +110,7 @@ export class Checkpointer {
     let taking: Promise<void> | undefined;
     const look = (): void => {
       if (isDue || (!moment.isSampled && this.parts.isLeaving()))
-        taking ??= this.atTurn({ ...moment, entries });
+        taking ??= this.taking = this.atTurn({ ...moment, entries });
     };
     const timer = setInterval(look, LOOK_MS);
     // The request goes out first.
@@ -142,8 +143,12 @@ export class Checkpointer {
   }
 
   /** Frees the room that checkpoints take in the sandbox, for good. */
-  async giveUp(sandbox: Sandbox): Promise<void> {
-    await new SandboxFiles(new Scripts(sandbox, this.parts.context)).giveUp().catch(() => undefined);
+  giveUp(sandbox: Sandbox): Promise<void> {
+    const files = new SandboxFiles(new Scripts(sandbox, this.parts.context));
+    return removeUnder(
+      () => this.taking,
+      () => files.giveUp().catch(() => undefined),
+    );
   }
 
   /** A trial moves only while its turn's checkpoint is stored. With quick sampling, its command would always come first. */

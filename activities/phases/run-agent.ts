@@ -201,8 +201,7 @@ async function playOnce(
       await restoreWork(context.store, regrade_of, workspace, start, task.agent.user);
 
     const shed = async (): Promise<void> => {
-      if (credit) await workspace.giveUpTurns();
-      if (checkpoints) await checkpointer?.giveUp(sandbox);
+      await Promise.all([credit && workspace.giveUpTurns(), checkpoints && checkpointer?.giveUp(sandbox)]);
     };
     const overhead = {
       bytes: start && 'tree' in start ? (start.bytes ?? 0) : 0,

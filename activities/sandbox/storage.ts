@@ -9,6 +9,8 @@ const MB = 2 ** 20;
 const PACE = { calm: { leastMs: 2000, share: 0.02 }, filling: { leastMs: 0, share: 0.5 } };
 /** The host's disk changes by less than this all the time. */
 const NOISE_BYTES = 64 * MB;
+/** A snapshot that is being given up adds less than this before it ends. */
+const SHEDDING_MB = 1024;
 
 export interface Allowance {
   /** What does not count against it. */
@@ -34,18 +36,31 @@ export class StorageGauge {
   /** Cheap unless a measurement is due. Throws a SandboxBrokenError once the allowance is passed. */
   async check(): Promise<void> {
     const { sandbox, last } = this;
-    const { bytes, mb, name, shed } = this.allowance;
+    const { mb, name, shed } = this.allowance;
     const [startedAt, hostFree] = [Date.now(), sandbox.hostFreeBytes()];
     const mayBeOver = last.hostFree - hostFree > Math.max(last.leftBytes, NOISE_BYTES);
     const { leastMs, share } = mayBeOver ? PACE.filling : PACE.calm;
     if (startedAt - last.at < Math.max(leastMs, last.tookMs / share)) return;
 
-    const measureMb = async (): Promise<number> => (((await sandbox.diskUsage()) ?? 0) - bytes) / MB;
-    let usedMb = await measureMb();
-    if (usedMb > mb && shed) usedMb = await shed().then(measureMb);
+    let usedMb = await this.measureMb();
+    if (usedMb > mb && shed) usedMb = await this.measureAfter(shed(), usedMb + SHEDDING_MB);
     if (usedMb > mb)
       throw new SandboxBrokenError(`it wrote ${Math.ceil(usedMb)} MB, past ${name}`, false, 'storage');
     this.last = { at: Date.now(), tookMs: Date.now() - startedAt, hostFree, leftBytes: (mb - usedMb) * MB };
+  }
+
+  private async measureMb(): Promise<number> {
+    return (((await this.sandbox.diskUsage()) ?? 0) - this.allowance.bytes) / MB;
+  }
+
+  /** A flood, which passes `mostMb`, must not go on for as long as the shedding takes. */
+  private async measureAfter(shedding: Promise<void>, mostMb: number): Promise<number> {
+    const shed = shedding.then(() => true);
+    for (;;) {
+      const isShed = await Promise.race([shed, sleep(LOOK_MS, false)]);
+      const usedMb = await this.measureMb();
+      if (isShed || usedMb > mostMb) return usedMb;
+    }
   }
 }
 

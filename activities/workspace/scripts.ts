@@ -21,6 +21,16 @@ export function asUnavailable(error: unknown): { unavailable: string } {
   throw error;
 }
 
+/** Removes files that `work` may be writing. That ends it soon, but until then it holds their room, and may make them again. */
+export async function removeUnder(
+  work: () => Promise<unknown> | undefined,
+  remove: () => Promise<unknown>,
+): Promise<void> {
+  await remove();
+  await Promise.allSettled([work()]);
+  await remove();
+}
+
 export interface Terms {
   /** When all commands must have ended. Without it, each has the time that a whole workspace may take. */
   endsAt?: number;

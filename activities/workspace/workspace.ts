@@ -1,6 +1,14 @@
+import { randomUUID } from 'node:crypto';
 import { SandboxBrokenError } from '../sandbox/sandbox';
 import { decodePath, fieldsOf, splitAtEmpty } from './paths';
-import { asUnavailable, SnapshotError, SnapshotTimeout, type Scripts, type Terms } from './scripts';
+import {
+  asUnavailable,
+  removeUnder,
+  SnapshotError,
+  SnapshotTimeout,
+  type Scripts,
+  type Terms,
+} from './scripts';
 
 /** A larger file stays out of snapshots and patches. */
 export const MAX_FILE_BYTES = 128 * 2 ** 20;
@@ -38,6 +46,7 @@ const asLostCredit = (error: unknown): { unavailable: string } =>
 /** The files that a trial works on, as git trees. See snapshot.sh. */
 export class Workspace {
   private quickMs = TURN_MS.quick;
+  private taking?: Promise<Taken>;
 
   constructor(
     readonly scripts: Scripts,
@@ -59,7 +68,7 @@ export class Workspace {
   }
 
   /** The workspace after a turn, for credit. It takes at most `spareMs`, and its failure costs nothing else. */
-  async afterTurn(turn: number | string, previous: string, spareMs: number): Promise<Taken> {
+  afterTurn(turn: number | string, previous: string, spareMs: number): Promise<Taken> {
     const endsAt = Date.now() + Math.min(spareMs, TURN_MS.most);
     const take = async (label: string, by: number, maxBytes = ''): Promise<Tree> => {
       const answer = await this.scripts.on({ endsAt: by }).ask(label, 'snapshot', 'turn', previous, maxBytes);
@@ -67,7 +76,7 @@ export class Workspace {
       const [tree, changed] = treeIn(answer);
       return { tree, changed: fieldsOf(changed).map(decodePath) };
     };
-    return take(`turn-${turn}`, Math.min(endsAt, Date.now() + this.quickMs))
+    this.taking = take(`turn-${turn}`, Math.min(endsAt, Date.now() + this.quickMs))
       .catch((error: unknown) => {
         if (!(error instanceof SnapshotError)) throw error;
         // If the next try succeeds, this workspace is just slow.
@@ -75,11 +84,15 @@ export class Workspace {
         return take(`turn-${turn} again`, endsAt, String(MAX_FILE_BYTES));
       })
       .catch(asLostCredit);
+    return this.taking;
   }
 
   /** Frees the room that the turns' snapshots take, for good. */
-  async giveUpTurns(): Promise<void> {
-    await this.scripts.run('give up turns', 'snapshot', 'give_up_turns').catch(asLostCredit);
+  giveUpTurns(): Promise<void> {
+    return removeUnder(
+      () => this.taking,
+      () => this.scripts.run(randomUUID(), 'snapshot', 'give_up_turns').catch(asLostCredit),
+    );
   }
 
   /**

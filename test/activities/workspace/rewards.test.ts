@@ -70,6 +70,29 @@ describeDocker('the reward', () => {
     });
   });
 
+  // Removing a file frees nothing while it is open. Each stand-in keeps one of ours open until after it is removed.
+  const holding = (file) =>
+    `head -c 9000000 /dev/zero >&3; until [[ ! -e ${file} ]]; do sleep 0.1; done; sleep 2`;
+  test.concurrent.each([
+    ['snapshot', 'git', '*" add "*', '/.trialflow/turns/held', CREDIT],
+    ['checkpoint', 'sort', '*', '/.trialflow/lists/held', { checkpoints: { every_turns: 1 } }],
+  ])(
+    'is 1 when a %s that is under way takes it past its storage',
+    async (_what, tool, call, file, request) => {
+      const standIn = `#!/bin/bash
+      if [[ " $* " == ${call} ]] && rm /tmp/once 2>/dev/null; then exec 3>${file}; ${holding(file)}; fi
+      exec /usr/bin/${tool} "$@"`;
+      const files = {
+        ...image('true', `COPY stand-in /usr/local/bin/${tool}\nRUN chmod +x /usr/local/bin/${tool}`),
+        'environment/stand-in': standIn,
+        'task.toml': 'environment.storage_mb = 8',
+      };
+      const { result } = await trial(['touch /tmp/once', HELLO], { files, ...request });
+      expect(result).toMatchObject({ reward: 1, stop_reason: 'submitted' });
+      expect(JSON.stringify(result)).toContain('within its storage');
+    },
+  );
+
   // Under this guard the patch alone is graded.
   test.concurrent.each([
     ['added by force', 'echo new >build/fix; git add -f build/fix', 'build/fix'],
