@@ -46,12 +46,16 @@ export async function freePort(wanted = 0): Promise<number> {
   return port;
 }
 
-/** Starts the server in a session of its own: it must outlast this process's Ctrl-C, and may outlast the process. */
+/**
+ * Starts the server in a session of its own: it must outlast this process's Ctrl-C, and may outlast the process.
+ * It waits for `record`, and ends if that fails or this process dies first. Nobody could find it otherwise.
+ */
 export async function spawnDevServer(
   binary: string,
   dir: string,
   port: number,
   uiPort: number,
+  record?: (server: DevServer) => Promise<void>,
 ): Promise<DevServer> {
   const args = [
     ...['server', 'start-dev', '--ip', LOOPBACK, '--port', String(port), '--ui-port', String(uiPort)],
@@ -65,11 +69,25 @@ export async function spawnDevServer(
   const log = openSync(join(dir, 'server.log'), 'w');
   // Go's default collects so often that it takes a tenth of the server's time.
   const env = { GOGC: '300', ...process.env };
-  const child = spawn(binary, args, { cwd: dir, env, detached: true, stdio: ['ignore', log, log] });
+  const child = spawn('/bin/sh', ['-c', 'read -r _ && exec "$0" "$@" </dev/null', binary, ...args], {
+    cwd: dir,
+    env,
+    detached: true,
+    stdio: ['pipe', log, log],
+  });
   closeSync(log);
   await once(child, 'spawn');
   child.unref();
-  return { version: 1, process: stampOf(child.pid ?? 0), port, ui_port: uiPort };
+  const server: DevServer = { version: 1, process: stampOf(child.pid ?? 0), port, ui_port: uiPort };
+  // If it has been killed, `awaitReady` says so.
+  const go = child.stdin?.on('error', () => undefined);
+  try {
+    await record?.(server);
+    go?.write('\n');
+    return server;
+  } finally {
+    go?.end();
+  }
 }
 
 /** gRPC would send even a loopback connection through `https_proxy`. */

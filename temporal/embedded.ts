@@ -100,9 +100,9 @@ export class EmbeddedTemporal {
     const inUse = previous && (this.server !== undefined || (firstTry && this.hasOtherHolders()));
     const port = inUse ? previous.port : await freePort();
     const uiPort = await freePort(firstTry ? (previous?.ui_port ?? USUAL_UI_PORT) : 0);
-    const server = await spawnDevServer(binary, this.dir, port, uiPort);
-    await writeAtomic(join(this.dir, 'server.json'), JSON.stringify(server));
-    return server;
+    return spawnDevServer(binary, this.dir, port, uiPort, (server) =>
+      writeAtomic(join(this.dir, 'server.json'), JSON.stringify(server)),
+    );
   }
 
   private recorded(): DevServer | null {
