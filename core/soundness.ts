@@ -29,3 +29,10 @@ export function flaws(oracle: Outcome[], idle: Outcome[]): string[] {
     ]),
   ];
 }
+
+/** Tells the trials of the task at `index` of a check from the others, by their agent. */
+export const checkLabels = (index: number, agent: string): { check: string } => ({
+  check: `${index}-${agent}`,
+});
+
+export const isOfCheck = ({ labels }: TrialResult): boolean => /^\d+-(oracle|nop)$/.test(labels.check ?? '');

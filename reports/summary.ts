@@ -1,5 +1,6 @@
 import type { TrialResult } from '../core/result';
 import { scoreboard, sum, type Scoreboard } from '../core/scoreboard';
+import { isOfCheck } from '../core/soundness';
 import { number, plain, table, trialTable } from './text';
 
 /** Beyond this, the lines of progress have to do. */
@@ -32,7 +33,9 @@ export function printSummary(results: TrialResult[], print: (text: string) => vo
   );
   const tokens =
     completion === '0' ? [] : [`${prompt ?? ''} prompt tokens, ${completion ?? ''} completion tokens`];
-  print(['', ...listing, ...totals(scoreboard(results)), ...tokens].join('\n'));
+  // Half of a check's trials are meant to fail.
+  const board = { ...scoreboard(results), ...(results.some(isOfCheck) && { pass_at_k: [] }) };
+  print(['', ...listing, ...totals(board), ...tokens].join('\n'));
   // Trials that fail for one reason get one message.
   const notes = new Set(
     results.flatMap(({ task, error, credit }) => [

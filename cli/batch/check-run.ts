@@ -5,7 +5,7 @@ import type { Task } from '../../activities/task/task';
 import { parseTrialRequest } from '../../core/request-checks';
 import type { Grading, TrialSpec } from '../../core/request';
 import type { TrialResult } from '../../core/result';
-import { flaws } from '../../core/soundness';
+import { checkLabels, flaws } from '../../core/soundness';
 import { runBatch } from './batch';
 import type { Settings } from '../options/settings';
 import { venueOf } from '../options/tasks';
@@ -23,7 +23,7 @@ export async function proveSound(
   const cases = tasks.map((task, index) => {
     const specFor = (name: string): TrialSpec =>
       parseTrialRequest(
-        { ...request, task: basename(task.dir), agent: { name }, labels: { check: `${index}-${name}` } },
+        { ...request, task: basename(task.dir), agent: { name }, labels: checkLabels(index, name) },
         {},
       );
     const specs = [specFor('oracle'), specFor('nop')] as const;

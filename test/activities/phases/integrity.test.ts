@@ -205,6 +205,7 @@ describe('on the local sandbox', () => {
     const { code, stdout } = await deployment.cli(['check', '--run', '-k', '2', tasks]).exited;
     expect(code).toBe(1);
     expect(stdout).toContain(`sound    ${tasks}/good\n`);
+    expect(stdout).not.toContain('pass@');
     expect(stdout).toMatch(/unsound +\S+easy\n +an idle agent scored 1\n/);
     expect(stdout).toMatch(/unsound +\S+flaky\n +the verdicts on the oracle differ/);
     expect(stdout).toMatch(/unsound +\S+unsolved\n +the oracle scored 0\n/);
