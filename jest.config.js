@@ -30,6 +30,7 @@ const CONTRACT = [
   'activities/sandbox/(commands|dockerfile|faults|files|isolation|lifecycle|once)',
   'activities/phases/backends',
   'activities/checkpoint/files',
+  'cli/shell',
 ];
 
 // Every suite is in a set.

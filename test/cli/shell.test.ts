@@ -85,7 +85,8 @@ afterAll(async () => {
   await deployment.close();
 });
 
-describe('trialflow shell', () => {
+// The cluster's set has this suite for the last part alone.
+(isInSet('local') ? describe : describe.skip)('trialflow shell', () => {
   test("has the trial's files, task and variables, at its end or before a turn", async () => {
     const script = 'cat a given; echo "$GREETING ${API_KEY-unset}"';
     const [end, earlier] = await Promise.all([ask(['local'], script), ask(['local', '--turn', '2'], script)]);
@@ -189,7 +190,7 @@ function trialFor(kind: string) {
     .exited.then(({ stdout }) => JSON.parse(stdout).id));
 }
 
-for (const sandbox of ['local', ...KINDS])
+for (const sandbox of ['local', ...KINDS].filter(isInSet))
   (sandbox === 'local' ? describe : needsSandbox(sandbox).describe)(`a shell on ${sandbox}`, () => {
     test("passes a command's streams and exit code through, and waits for nothing that it left", async () => {
       const input = randomBytes(1_000_000);

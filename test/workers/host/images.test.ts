@@ -1,6 +1,7 @@
 import { afterAll, beforeAll, expect, test } from '@jest/globals';
 import { randomUUID } from 'node:crypto';
 import { join } from 'node:path';
+import { setTimeout as sleep } from 'node:timers/promises';
 import { readNews } from '../../../store/live';
 import { openStore } from '../../../store/open';
 import { listDir } from '../../../system/files';
@@ -8,6 +9,7 @@ import { BASE_IMAGE } from '../../support/base-image';
 import { describeDocker } from '../../support/docker';
 import { stall } from '../../support/policy';
 import { eventually } from '../../support/processes';
+import { needsSandbox } from '../../support/skip';
 import { Stage } from '../../support/stage';
 
 const ORACLE = { agent: { name: 'oracle' } };
@@ -74,3 +76,45 @@ describeDocker("a queued trial's image", () => {
     await stage.cleared();
   });
 });
+
+const SIDECAR = {
+  'environment/Dockerfile': `FROM ${BASE_IMAGE}\n`,
+  'environment/docker-compose.yaml': 'services:\n  db:\n    build: ./db\n',
+};
+
+for (const [sandbox, dockerfile, files] of [
+  ['docker', 'environment/db/Dockerfile', SIDECAR],
+  ['bubblewrap', 'environment/Dockerfile', {}],
+] as const)
+  needsSandbox(sandbox).describe(`${dockerfile} on ${sandbox}`, () => {
+    const { TRIALFLOW_IMAGES_DIR } = process.env;
+    const stage = new Stage({ sandbox, env: { TRIALFLOW_IMAGES_DIR }, flags: ['--max-concurrent', '1'] });
+    beforeAll(() => stage.start());
+    afterAll(() => stage.close());
+
+    test('is built once its trial heads a long queue, which takes that build over with its slot', async () => {
+      await stage.begin('blocker', { script: stall });
+      await eventually('the host to fill', () => stage.policy.calls.length === 1);
+      const ahead = Array.from({ length: 10 }, (_, index) => `ahead-${index}`);
+      for (const id of ahead) await stage.submit(id, { task: 'blocker', ...ORACLE });
+      const slow = building(`sleep 600; : ${stage.hostId} last`)['environment/Dockerfile'];
+      stage.addTask('last', { ...files, [dockerfile]: slow });
+      await stage.submit('last', { task: 'last', ...ORACLE });
+      // Two looks at the queue.
+      await sleep(2500);
+      expect(stage.builds('last')).toEqual([]);
+
+      await Promise.all(ahead.map((id) => stage.cancel(id)));
+      await eventually('the build', () => stage.builds('last').length > 0);
+      expect(await stage.get('last')).toMatchObject({ status: 'queued' });
+      const [build] = stage.builds('last');
+      await stage.cancel('blocker');
+      await eventually('its slot', async () => (await stage.get('last')).status === 'running');
+      // The fetch that nobody waits for ends within this.
+      await sleep(7000);
+      expect(stage.builds('last')).toContainEqual(build);
+      await stage.cancel('last');
+      await eventually('the build to end', () => stage.builds('last').length === 0);
+      await stage.cleared();
+    });
+  });
