@@ -1,11 +1,18 @@
-/** What Docker and Temporal cost with none of trialflow's code, and none of its guarantees. */
+/** What Docker, Temporal and a command's record cost without the rest of trialflow. */
 import { Client, Connection } from '@temporalio/client';
 import { DefaultLogger, NativeConnection, Runtime, Worker } from '@temporalio/worker';
 import type Docker from 'dockerode';
 import { randomUUID } from 'node:crypto';
 import { once } from 'node:events';
+import { appendFileSync } from 'node:fs';
+import { open } from 'node:fs/promises';
+import { join } from 'node:path';
+import { PassThrough, type Duplex } from 'node:stream';
 import pLimit from 'p-limit';
 import { request } from 'undici';
+import { STATE_DIR } from '../../activities/sandbox/container';
+import { commandMark } from '../../activities/sandbox/marks';
+import { Runner, RUNNER_ARGV } from '../../activities/sandbox/runner';
 import { LOOPBACK, stopDevServer } from '../../temporal/dev-server';
 import { startTemporal } from '../support/temporal';
 import { processMs } from './cpu';
@@ -33,21 +40,57 @@ export const containersAlone = ({ deployment }: Rig, image: string, count: numbe
     ),
   );
 
-/** The same with a shell attached to each, which starts a bash after each call of the policy. It records and verifies nothing. */
+/** Runs one command in a container. */
+type Shell = (turn: number) => Promise<unknown>;
+
+async function attach(container: Docker.Container): Promise<Duplex> {
+  const attached = { AttachStdin: true, AttachStdout: true };
+  return (await container.exec({ Cmd: RUNNER_ARGV, ...attached })).start({ hijack: true, stdin: true });
+}
+
+/** It records nothing, and has no time limit. */
+export const bareShell = (socket: Duplex): Promise<Shell> =>
+  Promise.resolve((turn) => {
+    socket.write(`bash -c 'echo ${turn}'\n`);
+    return once(socket, 'data');
+  });
+
+/** What the guarantees for a turn take by themselves: the reply synced to disk, and the command through the runner. */
+export const recordingShell =
+  (docker: Docker, dir: string) =>
+  async (socket: Duplex): Promise<Shell> => {
+    const [stdout, stderr] = [new PassThrough(), new PassThrough()];
+    docker.modem.demuxStream(socket, stdout, stderr);
+    const runner = new Runner({ stdin: socket, stdout, stderr, close: () => socket.destroy() });
+    const limits = { maxReplyBytes: 100, timeoutMs: 60_000 };
+    await runner.start(STATE_DIR, true, limits.timeoutMs);
+    await runner.request(['prepare'], limits);
+    const journal = await open(join(dir, randomUUID()), 'a');
+    socket.on('close', () => void journal.close());
+    return async (turn) => {
+      appendFileSync(journal.fd, `${turn}\n`);
+      await journal.datasync();
+      const id = String(turn);
+      const fields = ['run', id, commandMark(STATE_DIR, id), '6000', '/', `echo ${id}`];
+      const { body } = await runner.request(fields, limits);
+      if (String(body) !== `${id}\n`) throw new Error('The runner did not run its command');
+    };
+  };
+
+/** The same with a shell attached to each, which runs a command after each call of the policy. There is no workflow, snapshot or verifier. */
 export function shellsAlone(
   { deployment, policy }: Rig,
   image: string,
-  count: number,
-  script: Script,
+  { count, script }: { count: number; script: Script },
+  shellOn: (socket: Duplex) => Promise<Shell>,
 ): Promise<number> {
   const play = async (container: Docker.Container): Promise<void> => {
     const url = `${policy.add(script)}/chat/completions`;
-    const shell = await container.exec({ Cmd: ['bash'], AttachStdin: true, AttachStdout: true });
-    const socket = await shell.start({ hijack: true, stdin: true });
+    const socket = await attach(container);
+    const shell = await shellOn(socket);
     for (let turn = 0; turn < script.turns; turn++) {
       await (await request(url, { method: 'POST', body: '{}' })).body.json();
-      socket.write(`bash -c 'echo ${turn}'\n`);
-      await once(socket, 'data');
+      await shell(turn);
     }
     socket.destroy();
   };

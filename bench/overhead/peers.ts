@@ -4,9 +4,9 @@ import { setTimeout as sleep } from 'node:timers/promises';
 import { z } from 'zod';
 import { mean } from '../../core/scoreboard';
 import { countCpu, type CpuTimes } from './cpu';
-import { containersAlone, shellsAlone } from './floors';
+import { bareShell, containersAlone, recordingShell, shellsAlone } from './floors';
 import { harborSeconds } from './harbor';
-import { against, atMost, figure, noted, median, type Measure, type Row } from './measure';
+import { against, atMost, figure, inTempDir, noted, median, type Measure, type Row } from './measure';
 import { exec, Rig, timed, type Played } from './rig';
 
 const FILES = 1700;
@@ -110,30 +110,33 @@ export const throughput: Measure = async ({ miniPython, signal }) => {
     });
   const ours = async (rig: Rig, task: string): Promise<number> =>
     (await rig.ours(task, count, script)).seconds;
-  const { both, ms, floorSec } = await onRig(false, async (rig, task) => ({
+  const { both, ms, bareSec, recordingSec } = await onRig(false, async (rig, task) => ({
     ...(await rates(
       rig,
       turns,
       () => ours(rig, task),
       async () => (await rig.mini(miniPython, task, count, script)).seconds,
     )),
-    floorSec: await shellsAlone(rig, task, count, script),
+    bareSec: await shellsAlone(rig, task, { count, script }, bareShell),
+    recordingSec: await inTempDir((dir) =>
+      shellsAlone(rig, task, { count, script }, recordingShell(rig.deployment.docker, dir)),
+    ),
   }));
   const separate = await onRig(
     true,
     async (rig, task) => (2 * turns) / ((await ours(rig, task)) + (await ours(rig, task))),
   );
   const [, peer] = both;
+  const rate = (seconds: number): string =>
+    `${figure(turns / seconds)} (${figure(turns / seconds / peer, 2)} ×)`;
   return [
     {
       ...against('Turns a second, 16 trials × 100 turns', '', both, { atLeast: 6 }),
       cpu: { per: 'A turn of 100, with its share of its trial', ms },
     },
     against('The same with a separate Temporal', '', [separate, peer], { atLeast: 6 }),
-    noted(
-      'The same for bare containers with a shell attached',
-      `${figure(turns / floorSec)} (${figure(turns / floorSec / peer, 2)} ×)`,
-    ),
+    noted('The same for bare containers with a shell attached', rate(bareSec)),
+    noted('The same with only a synced reply and a recorded command added', rate(recordingSec)),
   ];
 };
 
