@@ -49,7 +49,7 @@ export async function describe(
 export const stayOf = ({ memo }: WorkflowExecutionDescription): number => memoSchema.parse(memo ?? {}).stay;
 
 /** How many members a group starts with. Zero for a trial, and for a group that an earlier release submitted. */
-export const membersOf = ({ memo }: Pick<WorkflowExecutionInfo, 'memo'>): number =>
+export const sizeOf = ({ memo }: Pick<WorkflowExecutionInfo, 'memo'>): number =>
   memoSchema.parse(memo ?? {}).members;
 
 export function identityOf({

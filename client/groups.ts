@@ -13,7 +13,7 @@ import {
 import { GROUP_WORKFLOW, SEARCH } from '../core/names';
 import type { Origin } from '../core/origin';
 import { isFinal, type Trial } from '../core/result';
-import { identityOf, membersOf } from './describe';
+import { identityOf, sizeOf } from './describe';
 import { NotFoundError } from './errors';
 import { Runs } from './runs';
 import type { Trials } from './trials';
@@ -49,7 +49,7 @@ export class Groups extends Runs<GroupResult, PendingGroup> {
     if (status === 'RUNNING') {
       const isWaiting = description.typedSearchAttributes.get(SEARCH.status) === 'queued';
       const ids = isWaiting
-        ? Array.from({ length: membersOf(description) }, (_, index) => memberId(id, index))
+        ? Array.from({ length: sizeOf(description) }, (_, index) => memberId(id, index))
         : (description.raw.pendingChildren ?? []).flatMap((child) => child.workflowId ?? []);
       return waitingFor(ids.sort());
     }

@@ -119,9 +119,13 @@ export abstract class Runs<Result extends Final, Pending extends { status: strin
 
   /** Also covers a cancel that overtakes its submission: nothing then takes a slot. */
   async cancelEvenIfEarly(id: string): Promise<void> {
-    if (await this.cancel(id)) return;
+    if (!(await this.cancel(id))) await this.cancelUnstarted(id);
+  }
+
+  /** It finds the cancel in the store when it starts, unless it has started meanwhile. */
+  protected async cancelUnstarted(id: string): Promise<void> {
     await cancelEarly(this.store, id);
-    await this.cancel(id);
+    await requestCancel(this.client, id);
   }
 
   /** Temporal stands in for a damaged file, for as long as it keeps the workflow. */

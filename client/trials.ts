@@ -8,8 +8,8 @@ import type { Origin } from '../core/origin';
 import { parseTrialRequest } from '../core/request-checks';
 import { parseTrialId, type TrialSpec } from '../core/request';
 import { trialResultSchema, type PendingTrial, type Trial, type TrialResult } from '../core/result';
-import { cancelEarly, FILE, readGroup, readResult, writeResult } from '../store/store';
-import { describe, identityOf, membersOf, pendingTrial } from './describe';
+import { FILE, readGroup, readResult, writeResult } from '../store/store';
+import { describe, identityOf, sizeOf, pendingTrial } from './describe';
 import { Runs } from './runs';
 import { isTemporalOutage } from './waiting';
 
@@ -54,12 +54,11 @@ export class Trials extends Runs<TrialResult, PendingTrial> {
     return (await writeResult(this.store, result)) ? result : ((await this.stored(pending.id)) ?? result);
   }
 
-  /** A member that has no workflow yet finds its cancel in the store. */
+  /** Also covers a member that has no workflow yet. */
   override async cancel(id: string): Promise<boolean> {
     if (await super.cancel(id)) return true;
     if ((await this.unstarted(id)) === undefined) return false;
-    await cancelEarly(this.store, id);
-    await super.cancel(id);
+    await this.cancelUnstarted(id);
     return true;
   }
 
@@ -67,7 +66,7 @@ export class Trials extends Runs<TrialResult, PendingTrial> {
   protected override async unstarted(id: string): Promise<Trial | undefined> {
     const member = memberIn(id);
     const group = member && (await describe(this.client, member.group));
-    if (!group || member.index >= membersOf(group)) return undefined;
+    if (!group || member.index >= sizeOf(group)) return undefined;
     // The group may have started it since it was looked for.
     if (await describe(this.client, id)) return this.get(id);
     if (group.status.name === 'RUNNING') {

@@ -208,3 +208,7 @@ export function phaseTimeoutMs(limits: Deadlines, budget: Budget, now: number): 
 
 /** Phases that any worker can run are retried until they succeed; this bounds one attempt. */
 export const ATTEMPT_TIMEOUT_MS = PHASE_SLACK_MS;
+
+/** The agent's time for one of the task's steps, after it spent `earlierMs` on those before. */
+export const agentMsIn = (limits: Deadlines, taskStep: number, earlierMs = 0): number =>
+  limits.step_agent_ms?.[taskStep] ?? limits.agent_ms - earlierMs;

@@ -82,8 +82,13 @@ function ownVerdicts({ findings, plan }: TrialRun, work: PatchRef[] | undefined)
 const CONTROL = 'control';
 const counterfactualName = (idx: number): string => `counterfactual-${idx}`;
 
+/** A counterfactual is a patch alone, so the final verdict must not rest on more than that. */
+const needsControl = ({ spec }: TrialRun, { rest }: Exported['final']): boolean =>
+  spec.credit?.control === true && (spec.verify !== 'fresh' || rest !== undefined);
+
 /** The verifications that `assignCredit` will ask for if all goes well, so that a host may begin them early. */
-export function upcomingFor({ spec, findings, plan }: TrialRun, patches: Exported | Unavailable): Upcoming[] {
+export function upcomingFor(run: TrialRun, patches: Exported | Unavailable): Upcoming[] {
+  const { spec, findings, plan } = run;
   if (!spec.credit || findings.error || (plan?.steps.length ?? 1) > 1 || 'unavailable' in patches) return [];
   if (!patches.credit || 'unavailable' in patches.credit) return [];
   const { rest, ...patchAlone } = patches.final;
@@ -93,8 +98,7 @@ export function upcomingFor({ spec, findings, plan }: TrialRun, patches: Exporte
     if ('tree' in patch && judged.every(({ tree }) => tree !== patch.tree))
       upcoming.push({ name: counterfactualName(idx), patch });
   }
-  const hasControl =
-    spec.credit.control && patches.credit.counterfactuals.length > 0 && (spec.verify !== 'fresh' || rest);
+  const hasControl = patches.credit.counterfactuals.length > 0 && needsControl(run, patches.final);
   return hasControl ? [{ name: CONTROL, patch: patchAlone }, ...upcoming] : upcoming;
 }
 
@@ -119,10 +123,12 @@ export async function assignCredit(
   if (typeof final !== 'number') return unavailable(final.unavailable);
   if (run.findings.error) return unavailable('the trial has no reward');
 
-  // A counterfactual is a patch alone, so the final verdict must not rest on more than that.
   const { rest, ...patchAlone } = patches.final;
   const work = plan.steps ?? [patchAlone];
-  if (spec.control && (run.spec.verify !== 'fresh' || (rest && patched('control-beside-the-rest')))) {
+  if (
+    needsControl(run, patches.final) &&
+    (run.spec.verify !== 'fresh' || patched('control-beside-the-rest'))
+  ) {
     const from = Math.min(...counterfactuals.map(({ taskStep = 0 }) => taskStep));
     const control = await judge.verdictsOn(
       CONTROL,

@@ -11,7 +11,7 @@ import {
   workflowInfo,
 } from '@temporalio/workflow';
 import type { CheckedRequest } from '../activities/phases/check';
-import { asMember, groupResultOf, meanOf, memberId, type Member } from '../core/advantages';
+import { asMember, groupResultOf, meanOf, memberId, membersAtFirst, type Member } from '../core/advantages';
 import { deadlines, type Deadlines } from '../core/deadlines';
 import { messageOf } from '../core/errors';
 import type { GroupRequest, GroupResult, GroupSpec } from '../core/group';
@@ -97,10 +97,10 @@ class Members {
 
   /** Returns once n members are scored, or none is left running. */
   async fill(): Promise<void> {
-    const { n, oversample, on_failure, max_refills = n } = this.checked.spec;
+    const { n, on_failure, max_refills = n } = this.checked.spec;
     this.pinned = await pinTask(this.checked, this.limits);
     let refills = on_failure === 'refill' ? max_refills : 0;
-    for (let index = 0; index < n + oversample; index++) this.start();
+    for (let index = 0; index < membersAtFirst(this.checked.spec); index++) this.start();
     while (this.running > 0 && this.counted.size < n) {
       await condition(() => this.unseen.length > 0);
       const member = this.unseen.shift();

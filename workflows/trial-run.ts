@@ -12,7 +12,7 @@ import type { CheckedRequest } from '../activities/phases/check';
 import type { Exported, Unavailable } from '../activities/phases/snapshot';
 import type { Judging, Upcoming } from '../activities/phases/verify/fresh';
 import { creditedBlock } from '../core/credit/arrays';
-import { deadlines, type Deadlines } from '../core/deadlines';
+import { agentMsIn, deadlines, type Deadlines } from '../core/deadlines';
 import { TrialError, type Loss } from '../core/errors';
 import type { Departure, Resumption } from '../core/moves';
 import { SEARCH } from '../core/names';
@@ -142,7 +142,7 @@ export class TrialRun {
   }
 
   async runAgent(): Promise<void> {
-    const seconds = (this.limits.step_agent_ms?.[this.taskStep] ?? this.limits.agent_ms) / 1000;
+    const seconds = agentMsIn(this.limits, this.taskStep) / 1000;
     const summary = `Run the ${this.spec.agent.name} agent for up to ${seconds} s`;
     const earlierSteps = this.spec.checkpoints && this.findings.steps;
     const end = await this.stay.phase('agent', 'work', summary, (host, lease) =>

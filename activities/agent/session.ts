@@ -1,5 +1,5 @@
 import { blame, type TimeUp } from '../../core/blame';
-import type { Deadlines } from '../../core/deadlines';
+import { agentMsIn, type Deadlines } from '../../core/deadlines';
 import { TrialError } from '../../core/errors';
 import type { StopReason } from '../../core/result';
 import {
@@ -331,7 +331,7 @@ export class Session {
 
   private ownTimeLeftMs(): number {
     const { limits, journal, context } = this.parts;
-    return (limits.step_agent_ms?.[context.taskStep] ?? limits.agent_ms - journal.earlierMs) - this.elapsedMs;
+    return agentMsIn(limits, context.taskStep, journal.earlierMs) - this.elapsedMs;
   }
 
   rawTimeLeftMs(): number {

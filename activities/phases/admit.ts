@@ -68,8 +68,9 @@ export interface Admitter {
 async function runnableTask(
   host: Admitter,
   pool: Pool,
-  { spec, origin }: Admission,
-): Promise<{ task: Task; pinned: PinnedTask; program: Program | undefined }> {
+  { spec: asked, origin }: Admission,
+): Promise<{ spec: TrialSpec; task: Task; pinned: PinnedTask; program: Program | undefined }> {
+  const spec = underConfig(asked, pool.agent_config);
   let [pinned, copy] = [origin.pinned, ''];
   try {
     pinned ??= await (pool.batch && origin.task_dir !== undefined
@@ -82,7 +83,7 @@ async function runnableTask(
       allowEnv: pool.allow_env,
     });
     checkSelection(spec, task.environment.mcpServers.length > 0 ? undefined : pool);
-    return { task, pinned, program: host.shelf.programFor(spec.agent) };
+    return { spec, task, pinned, program: host.shelf.programFor(spec.agent) };
   } catch (error) {
     if (!(error instanceof InputError)) throw error;
     throw ApplicationFailure.nonRetryable(
@@ -99,8 +100,7 @@ export async function fetchImages(
   admission: Admission,
   signal: AbortSignal,
 ): Promise<void> {
-  const spec = underConfig(admission.spec, pool.agent_config);
-  const { task, pinned } = await runnableTask(host, pool, { ...admission, spec });
+  const { task, pinned } = await runnableTask(host, pool, admission);
   const { build_sec } = withOverrides(task.timeouts, admission.origin.task_timeouts);
   const fetch = async (each: Task): Promise<unknown> =>
     host
@@ -136,8 +136,7 @@ export async function acquireSlot(
   };
   assertOpen();
 
-  const spec = underConfig(admission.spec, pool.agent_config);
-  const { task, pinned, program } = await runnableTask(host, pool, { ...admission, spec });
+  const { spec, task, pinned, program } = await runnableTask(host, pool, admission);
   const lacksImage = async (): Promise<boolean> => (await host.provider(pool).lacksImage?.(task)) ?? false;
   const { isReferred, stay } = admission;
   if (isReferred && (await lacksImage())) throw backInLine('no longer has the image');

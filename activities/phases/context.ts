@@ -23,8 +23,8 @@ export interface PhaseContext extends Attempt, Terms {
   isClosed: () => boolean;
   /** Shown as `progress.waiting`. */
   reportWait: (wait: Wait | undefined) => void;
-  /** Begins work that outlives this phase, and ends with the trial's cleanup. Only a first attempt may, so that it begins once. */
-  runAhead: (name: string, work: (context: PhaseContext) => Promise<unknown>) => void;
+  /** Begins work that outlives this phase, and ends with the trial's cleanup. Only a first attempt has it, so that the work begins once. */
+  runAhead?: (name: string, work: (context: PhaseContext) => Promise<unknown>) => void;
   /** Waits for that work, and shows its progress as this phase's. Undefined if it was never begun. */
   takeAhead: (name: string) => Promise<Ahead | undefined>;
   spool: Spool;

@@ -1,6 +1,6 @@
 /** The first turn is sampled while the sandbox starts. The agent's phase then takes that answer for its own. */
 import { z } from 'zod';
-import type { Deadlines } from '../../core/deadlines';
+import { agentMsIn, type Deadlines } from '../../core/deadlines';
 import { digestOf } from '../../core/digest';
 import { TrialError } from '../../core/errors';
 import { replySchema } from '../../core/trajectory';
@@ -84,7 +84,7 @@ async function sample(
         whilePaused: assertInTime,
         timeLeftMs: (spentMs) => {
           assertInTime();
-          return Math.min((limits.step_agent_ms?.[0] ?? limits.agent_ms) - spentMs, toCutoffMs());
+          return Math.min(agentMsIn(limits, 0) - spentMs, toCutoffMs());
         },
       },
     );
@@ -100,11 +100,11 @@ async function sample(
 
 /** For a built-in agent that starts from nothing. Any other's first request depends on what is in the sandbox. */
 export function beginFirstTurn(context: PhaseContext, limits: Deadlines, sampling: Sampling): void {
-  const { spec, attempt } = context;
+  const { spec, runAhead } = context;
   // A move lists each turn that it drops, and would not know of this one.
-  const isFirst = attempt === 1 && !spec.fork_of && !spec.checkpoints;
+  const isFirst = !spec.fork_of && !spec.checkpoints;
   if (isFirst && spec.policy && ['bash', 'tool'].includes(spec.agent.name))
-    context.runAhead(NAME, (ahead) => sample(ahead, limits, sampling));
+    runAhead?.(NAME, (ahead) => sample(ahead, limits, sampling));
 }
 
 function asAnswer(answer: FirstTurn['answer']): PolicyAnswer {

@@ -171,6 +171,13 @@ export class PhaseRunner {
 
   private contextOf(lease: Lease, job: Job, own: OwnAttempt): PhaseContext {
     const { version, trial, run_id, attempt, temporal, secret, ...terms } = lease.data;
+    const runAhead: PhaseContext['runAhead'] = (name, work) =>
+      this.ahead.begin(lease, name, (ahead) => {
+        const first = this.attemptAt(lease, { name: ahead.name, deadlineAt: own.deadlineAt }, 1, ahead);
+        return work(this.contextOf(lease, ahead, first)).catch((error: unknown) =>
+          this.log.debug({ trial: lease.id, step: ahead.name }, messageOf(error)),
+        );
+      });
     return {
       ...own,
       ...terms,
@@ -191,13 +198,7 @@ export class PhaseRunner {
         this.noteRetry(lease, retry);
       },
       isClosed: () => lease.fence.isClosed,
-      runAhead: (name, work) =>
-        this.ahead.begin(lease, name, (ahead) => {
-          const first = this.attemptAt(lease, { name: ahead.name, deadlineAt: own.deadlineAt }, 1, ahead);
-          return work(this.contextOf(lease, ahead, first)).catch((error: unknown) =>
-            this.log.debug({ trial: lease.id, step: ahead.name }, messageOf(error)),
-          );
-        }),
+      ...(own.attempt === 1 && { runAhead }),
       takeAhead: (name) => this.ahead.take(lease, name, job),
       spool: lease.spool,
       seedJournal: (entries) => lease.seedJournal(entries),

@@ -1,7 +1,7 @@
 /** What the gateway knows of the deployment as a whole. */
 import { WorkflowExecutionAlreadyStartedError, WorkflowNotFoundError } from '@temporalio/client';
 import { Gauge } from 'prom-client';
-import { membersOf } from '../../client/describe';
+import { sizeOf } from '../../client/describe';
 import { openQuery } from '../../temporal/visibility';
 import { GROUP_WORKFLOW, PING, PROBE_WORKFLOW, TRIAL_WORKFLOW } from '../../core/names';
 import type { Gateway } from './gateway';
@@ -62,7 +62,7 @@ export class Status {
     for await (const group of client.workflow.list({
       query: openQuery({ type: GROUP_WORKFLOW, taskQueue, status }),
     }))
-      count += membersOf(group);
+      count += sizeOf(group);
     return count;
   }
 

@@ -44,7 +44,8 @@ export async function beginSpares(
   limits: Deadlines,
   lend: Lender,
 ): Promise<void> {
-  if (upcoming.length === 0 || context.attempt > 1) return;
+  const { runAhead } = context;
+  if (upcoming.length === 0 || !runAhead) return;
   const task = taskIn(context, MAIN);
   for (const each of [task, asVerifierTask(task) ?? task])
     if (!(await context.provider.canYield?.(each))) return;
@@ -52,7 +53,7 @@ export async function beginSpares(
     const place = `${SPARE}${index}`;
     const giveBack = lend(place);
     if (!giveBack) return;
-    context.runAhead(judging.name, async (ahead) => {
+    runAhead(judging.name, async (ahead) => {
       try {
         return await runSpare(ahead, place, judging, limits);
       } finally {
