@@ -5,7 +5,7 @@ import type { Store } from '../../store/store';
 import { imageHolders, noteImageHolder } from '../../store/tasks';
 import { untilAborted } from '../../system/shared-work';
 
-const PATIENCE_MS = 1000;
+const PATIENCE_MS = 3000;
 
 export class ImageNotes {
   private readonly noted = new Set<string>();

@@ -1,8 +1,7 @@
 import { afterAll, afterEach, beforeAll, expect, test } from '@jest/globals';
 import Docker from 'dockerode';
-import { readdirSync, rmSync, writeFileSync } from 'node:fs';
+import { readdirSync, rmSync, statSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
-import { setTimeout as sleep } from 'node:timers/promises';
 import { NOTHING } from '../../support/deployment';
 import { describeDocker } from '../../support/docker';
 import { stall, SUBMIT } from '../../support/policy';
@@ -92,11 +91,11 @@ describeDocker("credit's verifications", () => {
   test('that fail after a short burst on the CPUs are made again in turn', async () => {
     await begin('burst');
     const ids = await verifying('burst', ...ALL);
-    writeFileSync(cpusFull, '');
-    await sleep(1200);
+    for (const file of [`${cpusFull}.looks`, cpusFull]) writeFileSync(file, '');
+    await eventually('a second of looks by each', () => statSync(`${cpusFull}.looks`).size >= 20);
     rmSync(cpusFull);
-    await letGo(ids);
-    // On a slow machine the burst outlasts its limit, and the control is made again too.
+    // On a slow machine the burst outlasts its limit. Both are then gone, and the control is made again too.
+    await Promise.allSettled(ids.map((id) => letGo([id])));
     const first = await eventually('a verification in turn', async () =>
       (await stage.containers('burst'))
         .map(({ Labels }) => Labels['trialflow.role'])

@@ -30,7 +30,12 @@ describeDocker("a queued trial's image", () => {
     stage.addTask('stuck', building(`sleep 600; : ${stage.hostId} stuck`));
     stage.addTask('next', building(':'));
     stage.addTask('refused', { ...building(':'), 'task.toml': '[environment.env]\nKEY = "${SECRET}"\n' });
-    for (const task of ['refused', 'stuck', 'next']) await stage.submit(task, { task, ...ORACLE });
+    for (const task of ['refused', 'stuck', 'next']) {
+      await stage.submit(task, { task, ...ORACLE });
+      await eventually(`${task} to ask for a slot`, async () => {
+        return (await stage.pendingActivity(task))?.activityType.name === 'acquireSlot';
+      });
+    }
 
     await eventually('the build', () => stage.builds('stuck').length > 0);
     expect(imagesOf(stage)).toHaveLength(1);
