@@ -144,10 +144,10 @@ export class Checkpointer {
 
   /** Frees the room that checkpoints take in the sandbox, for good. */
   giveUp(sandbox: Sandbox): Promise<void> {
-    const files = new SandboxFiles(new Scripts(sandbox, this.parts.context));
     return removeUnder(
+      new Scripts(sandbox, this.parts.context),
       () => this.taking,
-      () => files.giveUp().catch(() => undefined),
+      (scripts) => new SandboxFiles(scripts).giveUp().catch(() => undefined),
     );
   }
 

@@ -29,7 +29,7 @@ export async function beginLaterStep(
     const why = await prepareStep(sandbox, context, task);
     if (why === undefined) return null;
     if (!limits) return { why };
-    const { host } = await examine(sandbox, task, { since });
+    const { host } = await examine(sandbox, { task, context }, { since });
     const canary = await canaries.run(context, room, { subject: 'set-up', name: 'begin', limits });
     const ruling = blame({ seen: 'failed_set_up', host, canary });
     if (ruling.status === 'scored') return { why, broken: true, evidence: ruling.evidence };
@@ -38,7 +38,11 @@ export async function beginLaterStep(
     throw new TrialError(ruling.kind, `${why}. ${ruling.evidence}`);
   } catch (error) {
     if (!(error instanceof SandboxBrokenError)) throw error;
-    return { why: error.detail, broken: true, evidence: await chargeToPolicy(sandbox, task, error) };
+    return {
+      why: error.detail,
+      broken: true,
+      evidence: await chargeToPolicy(sandbox, { task, context }, error),
+    };
   } finally {
     room.close();
   }

@@ -12,14 +12,15 @@ import { sh } from '../sandbox/shell';
 import type { Task } from '../task/task';
 import type { PhaseContext } from './context';
 
-/** The next agent must not read the last verifier's tests or output, which the runner's records hold too. */
+/** The next agent must not read the last verifier's tests or output, which the runner's records hold too. Nor may the last export fill its storage. */
 function clearLastStep(sandbox: Sandbox, context: Caller): Promise<void> {
   const { tests, logs, state } = sandbox.paths;
   const what = 'clear the last step away';
   const script =
     sh`shopt -s dotglob
     for record in ${state}/*.out.*; do [[ $record == ${state}/${context.commandId(what)}.* ]] || records+=("$record"); done
-    rm -rf -- ${tests} ${logs}/verifier/* ${logs}/artifacts/* ${logs}/agent/* ` + '"${records[@]}"';
+    rm -rf -- ${tests} ${logs}/verifier/* ${logs}/artifacts/* ${logs}/agent/* ${state}/*.result* ` +
+    '"${records[@]}"';
   return insist(sandbox, context, what, script);
 }
 

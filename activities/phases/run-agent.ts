@@ -16,22 +16,22 @@ import { programAgent, stopProgram, type ProgramTrial } from '../agent/program';
 import { Cutoff, Session, Stop } from '../agent/session';
 import { openShell } from '../agent/shell';
 import { toolAgent } from '../agent/tool';
-import { watchSandbox } from '../agent/watch';
 import type { Checkpointer } from '../checkpoint/checkpointer';
 import { policyFor } from '../policy/choose';
 import type { Policy } from '../policy/policy';
 import { asMounted } from '../programs/mounts';
 import { enterNetwork } from '../sandbox/housekeeping/network';
 import { SandboxBrokenError, type Sandbox } from '../sandbox/sandbox';
+import { watchSandbox } from '../sandbox/watch';
 import { requestEnv } from '../task/host-env';
 import type { Task } from '../task/task';
 import { applyWork } from '../workspace/patches';
 import { carriesRest, listStart } from '../workspace/rest';
 import { asUnavailable, Scripts } from '../workspace/scripts';
-import { Workspace, type Taken } from '../workspace/workspace';
+import { baselineBytes, Workspace, type Taken } from '../workspace/workspace';
 import { checkpointerFor, sourceOf, type CheckpointServices } from './checkpoints';
 import type { PhaseContext } from './context';
-import { chargeToPolicy } from './evidence';
+import { chargeToPolicy, type Examined } from './evidence';
 import { withFirstTurn, type Sampling } from './first-turn';
 import { agentsTask, mainSandbox } from './sandboxes';
 import { optionalEnd } from './snapshot';
@@ -91,12 +91,12 @@ async function play(
 }
 
 /** The endings that are the agent's own. Anything else is a fault, and is thrown on. */
-async function endingFor(error: unknown, session: Session, task: Task): Promise<AgentEnd> {
+async function endingFor(error: unknown, session: Session, trial: Examined): Promise<AgentEnd> {
   if (error instanceof Stop) return { stop_reason: error.reason, evidence: error.evidence };
   if (error instanceof Abandoned) return { stop_reason: 'agent_timeout', abandoned: error.message };
   if (error instanceof Cutoff) return { stop_reason: 'agent_timeout', cut_short: true };
   if (!(error instanceof SandboxBrokenError)) throw error;
-  const evidence = await chargeToPolicy(session.sandbox, task, error, session.hasActed);
+  const evidence = await chargeToPolicy(session.sandbox, trial, error, session.hasActed);
   return { stop_reason: 'sandbox_broken', broken: { detail: error.detail, usable: error.usable }, evidence };
 }
 
@@ -187,7 +187,7 @@ async function playOnce(
         context.login_shell && hasPolicy(name),
       );
     } catch (error) {
-      return await journal.finish(session.turn, await endingFor(error, session, task));
+      return await journal.finish(session.turn, await endingFor(error, session, { task, context }));
     }
     const shell = hasPolicy(name) ? { login_shell: session.loginEnv !== null } : {};
     if (context.taskStep === 0) await session.captures.snapshot(-1);
@@ -196,23 +196,22 @@ async function playOnce(
       await session.captures.snapshot(session.turn - 1, 'start', { opens: true });
     if (carriesRest(context.spec)) await listStart(workspace.scripts);
     const start = entriesOf(journal.entries, 'snapshot')[0]?.data;
-    const { regrade_of, credit, checkpoints } = context.spec;
+    const { regrade_of, credit } = context.spec;
     if (start && regrade_of !== undefined)
       await restoreWork(context.store, regrade_of, workspace, start, task.agent.user);
 
     const shed = async (): Promise<void> => {
-      await Promise.all([credit && workspace.giveUpTurns(), checkpoints && checkpointer?.giveUp(sandbox)]);
+      await Promise.all([workspace.giveUpTurns(), checkpointer?.giveUp(sandbox)]);
     };
-    const overhead = {
-      bytes: start && 'tree' in start ? (start.bytes ?? 0) : 0,
-      shed: (credit ?? checkpoints) && shed,
-    };
+    // A fork holds its parent's snapshots, whatever it has asked for itself.
+    const overhead = { bytes: baselineBytes(journal.entries), shed: (credit ?? checkpointer) && shed };
     watchSandbox(sandbox, task.environment.storageMb, overhead, watch.signal).catch((error: unknown) =>
       watch.abort(error),
     );
     const end = await play(session, task, context, services).then(
       (stop_reason): AgentEnd => ({ stop_reason }),
-      (error: unknown) => endingFor(watch.signal.aborted ? watch.signal.reason : error, session, task),
+      (error: unknown) =>
+        endingFor(watch.signal.aborted ? watch.signal.reason : error, session, { task, context }),
     );
     return await settle(await journal.finish(session.turn, { ...end, ...shell }));
   } finally {

@@ -98,7 +98,11 @@ class Exporter {
     const why = beyond && 'unavailable' in beyond ? beyond.unavailable : undefined;
     // The patch alone is then graded, unless the host is the cause.
     if (why !== undefined)
-      await chargeToPolicy(workspace.scripts.sandbox, this.task, new SandboxBrokenError(why, true));
+      await chargeToPolicy(
+        workspace.scripts.sandbox,
+        { task: this.task, context },
+        new SandboxBrokenError(why, true),
+      );
     const { rest, omitted: unpacked = [] } = beyond && 'omitted' in beyond ? beyond : {};
     const { task, verify, test_paths, guards } = spec;
     const task_dir = pinned?.dir ?? context.task_dir;
@@ -190,7 +194,7 @@ export async function exportPatches(context: PhaseContext): Promise<Exported | U
       error instanceof SandboxBrokenError
         ? error
         : new SandboxBrokenError(asUnavailable(error).unavailable, true);
-    const evidence = await chargeToPolicy(sandbox, task, broken);
+    const evidence = await chargeToPolicy(sandbox, { task, context }, broken);
     return { unavailable: broken.detail, blame: 'policy', evidence };
   }
 }

@@ -1,7 +1,7 @@
 import { setTimeout as sleep } from 'node:timers/promises';
 import { TrialError } from '../../core/errors';
-import type { Sandbox } from '../sandbox/sandbox';
-import { LOOK_MS, StorageGauge } from '../sandbox/storage';
+import type { Sandbox } from './sandbox';
+import { LOOK_MS, StorageGauge } from './storage';
 
 /** What trialflow keeps in the sandbox, which does not count against its storage. */
 export interface Overhead {

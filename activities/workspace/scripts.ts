@@ -23,12 +23,14 @@ export function asUnavailable(error: unknown): { unavailable: string } {
 
 /** Removes files that `work` may be writing. That ends it soon, but until then it holds their room, and may make them again. */
 export async function removeUnder(
+  scripts: Scripts,
   work: () => Promise<unknown> | undefined,
-  remove: () => Promise<unknown>,
+  remove: (briefly: Scripts) => Promise<unknown>,
 ): Promise<void> {
-  await remove();
+  const briefly = (): Scripts => scripts.on({ endsAt: Date.now() + HOUSEKEEPING_MS.brief });
+  await remove(briefly());
   await Promise.allSettled([work()]);
-  await remove();
+  await remove(briefly());
 }
 
 export interface Terms {
@@ -55,9 +57,13 @@ export class Scripts {
   /** Gives the path of the result, or null if it printed "unchanged". */
   async run(label: string, ...[script, name, ...args]: Call): Promise<string | null> {
     const { state } = this.sandbox.paths;
-    const out = `${state}/${this.caller.commandId(`git ${label}`)}.result`;
+    // Credit's files are in one folder, so that they can be given up together.
+    const [own, folder] = this.terms.forCredit
+      ? [`turns ${label}`, `${state}/turns`]
+      : [`git ${label}`, state];
+    const out = `${folder}/${this.caller.commandId(own)}.result`;
     const output = await this.shell(
-      `git ${label}`,
+      own,
       `git's ${name}`,
       [
         sh`state=${state} out=${out}`,

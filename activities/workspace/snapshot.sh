@@ -196,7 +196,6 @@ add_all() {
 turn() {
   local max_bytes=$2 added=$2 packs
   enter
-  use_turns
   GIT_INDEX_FILE=$turns/index
   [[ -f $turns/index ]] || { cp -p "$GIT_DIR/index" "$turns/index" 2>/dev/null; added=maybe; }
   ulimit -f $((256 * 1024))

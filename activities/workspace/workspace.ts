@@ -1,4 +1,5 @@
 import { randomUUID } from 'node:crypto';
+import { entriesOf, type Entry } from '../../core/trajectory';
 import { SandboxBrokenError } from '../sandbox/sandbox';
 import { decodePath, fieldsOf, splitAtEmpty } from './paths';
 import {
@@ -24,6 +25,12 @@ export interface Tree {
 }
 
 export type Taken = (Tree & { bytes?: number }) | { unavailable: string };
+
+/** The room that a trial's first snapshot takes in its sandbox, which is never counted as the policy's. */
+export function baselineBytes(entries: Entry[]): number {
+  const start = entriesOf(entries, 'snapshot')[0]?.data;
+  return start && 'tree' in start ? (start.bytes ?? 0) : 0;
+}
 
 /** One entry of `git diff-tree`: a path, with its mode and object on the second side. */
 interface Difference {
@@ -71,7 +78,9 @@ export class Workspace {
   afterTurn(turn: number | string, previous: string, spareMs: number): Promise<Taken> {
     const endsAt = Date.now() + Math.min(spareMs, TURN_MS.most);
     const take = async (label: string, by: number, maxBytes = ''): Promise<Tree> => {
-      const answer = await this.scripts.on({ endsAt: by }).ask(label, 'snapshot', 'turn', previous, maxBytes);
+      const answer = await this.scripts
+        .on({ endsAt: by, forCredit: true })
+        .ask(label, 'snapshot', 'turn', previous, maxBytes);
       if (answer.length === 0) return { tree: previous, changed: [] };
       const [tree, changed] = treeIn(answer);
       return { tree, changed: fieldsOf(changed).map(decodePath) };
@@ -90,8 +99,9 @@ export class Workspace {
   /** Frees the room that the turns' snapshots take, for good. */
   giveUpTurns(): Promise<void> {
     return removeUnder(
+      this.scripts,
       () => this.taking,
-      () => this.scripts.run(randomUUID(), 'snapshot', 'give_up_turns').catch(asLostCredit),
+      (scripts) => scripts.run(randomUUID(), 'snapshot', 'give_up_turns').catch(asLostCredit),
     );
   }
 

@@ -65,7 +65,7 @@ export async function runOnPatch(
       // Credit's patches are of our making, and a 0 for one would pass for a delta.
       if (!(broken instanceof SandboxBrokenError) || work.name !== 'verifier') throw broken;
       const watching = { since: work.since, signal: context.signal, startedAt: work.since };
-      return await witnessed(sandbox, task, watching, () => Promise.reject(broken));
+      return await witnessed(sandbox, { task, context }, watching, () => Promise.reject(broken));
     }
     return await runOnce(context, { ...work, role });
   } catch (error) {

@@ -7,7 +7,7 @@ import { asVerifierTask, type Task } from '../../task/task';
 import { collectArtifacts, hasArtifacts, type Manifest } from '../../workspace/artifacts/collect';
 import { restoreArtifacts } from '../../workspace/artifacts/restore';
 import type { PhaseContext } from '../context';
-import { examine } from '../evidence';
+import { examine, type Examined } from '../evidence';
 import { provision } from '../provision';
 import { isLikeAgents, makeWayFor, taskIn } from '../sandboxes';
 import { brokenBy, withoutReadings, type Observed, type RunFindings } from './findings';
@@ -37,7 +37,7 @@ const RECOVERY = { waitMs: 30_000, lookMs: 250 };
 /** Adds to what `work` observes in a sandbox what was seen from outside it. */
 export async function witnessed(
   sandbox: Sandbox,
-  task: Task,
+  trial: Examined,
   { since, signal, startedAt }: { since: number; signal: AbortSignal; startedAt: number },
   work: () => Promise<Observed>,
 ): Promise<RunFindings> {
@@ -46,7 +46,7 @@ export async function witnessed(
     if (!(error instanceof SandboxBrokenError)) throw error;
     return brokenBy(error);
   });
-  const outside = await examine(sandbox, task, {
+  const outside = await examine(sandbox, trial, {
     since: startedAt,
     shortSince: since,
     ownLimit: observed.ownLimit,
@@ -105,7 +105,7 @@ class Verifying {
   ): Promise<RunFindings> {
     return witnessed(
       sandbox,
-      this.task,
+      { task: this.task, context: this.context },
       { since: this.work.since, signal: this.context.signal, startedAt },
       work,
     );

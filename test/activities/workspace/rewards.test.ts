@@ -3,6 +3,7 @@ import { expect, test } from '@jest/globals';
 import { readFileSync, rmSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { BASE_IMAGE, describeDocker } from '../../support/docker';
+import { SUBMIT } from '../../support/policy';
 import { HELLO, useDeployment, verifier } from '../../support/trials';
 
 const GIT = 'git -c user.name=t -c user.email=t@example.com -c init.defaultBranch=main';
@@ -55,14 +56,15 @@ describeDocker('the reward', () => {
     expect(result.reward).toBe(1);
   });
 
+  const givenUp = (folder) => `until [[ -f /.trialflow/${folder} ]]; do sleep 0.1; done; sleep 1`;
+
   test.concurrent('is 1 when only snapshots take the sandbox past its storage', async () => {
     const files = {
       ...image('head -c 30000000 /dev/urandom >data'),
       'task.toml': 'environment.storage_mb = 20',
     };
     const write = 'head -c 9000000 /dev/urandom >scratch';
-    const givenUp = 'until [[ -f /.trialflow/turns ]]; do sleep 0.1; done; sleep 1';
-    const { result } = await trial([write, write, write, givenUp, HELLO], { files, ...CREDIT });
+    const { result } = await trial([write, write, write, givenUp('turns'), HELLO], { files, ...CREDIT });
     expect(result).toMatchObject({
       reward: 1,
       stop_reason: 'submitted',
@@ -74,11 +76,12 @@ describeDocker('the reward', () => {
   const holding = (file) =>
     `head -c 9000000 /dev/zero >&3; until [[ ! -e ${file} ]]; do sleep 0.1; done; sleep 2`;
   test.concurrent.each([
-    ['snapshot', 'git', '*" add "*', '/.trialflow/turns/held', CREDIT],
-    ['checkpoint', 'sort', '*', '/.trialflow/lists/held', { checkpoints: { every_turns: 1 } }],
+    ['snapshot', 'git', '*" add "*', 'turns', CREDIT],
+    ['checkpoint', 'sort', '*', 'lists', { checkpoints: { every_turns: 1 } }],
   ])(
     'is 1 when a %s that is under way takes it past its storage',
-    async (_what, tool, call, file, request) => {
+    async (_what, tool, call, folder, request) => {
+      const file = `/.trialflow/${folder}/held`;
       const standIn = `#!/bin/bash
       if [[ " $* " == ${call} ]] && rm /tmp/once 2>/dev/null; then exec 3>${file}; ${holding(file)}; fi
       exec /usr/bin/${tool} "$@"`;
@@ -87,11 +90,37 @@ describeDocker('the reward', () => {
         'environment/stand-in': standIn,
         'task.toml': 'environment.storage_mb = 8',
       };
-      const { result } = await trial(['touch /tmp/once', HELLO], { files, ...request });
+      const { result } = await trial(['touch /tmp/once', givenUp(folder), HELLO], { files, ...request });
       expect(result).toMatchObject({ reward: 1, stop_reason: 'submitted' });
       expect(JSON.stringify(result)).toContain('within its storage');
     },
   );
+
+  const megabytes = (count, path) => `head -c ${count}M /dev/urandom >${path}`;
+
+  test.concurrent("is 1 when a fork's parent took snapshots that pass the fork's storage", async () => {
+    const files = { ...image('true'), 'task.toml': 'environment.storage_mb = 24' };
+    const { id } = await trial([megabytes(9, 'scratch')], {
+      files,
+      ...CREDIT,
+      checkpoints: { every_turns: 1 },
+    });
+    const script = ['', `${megabytes(9, '/var/more')}; ${givenUp('turns')}`, HELLO];
+    const { result } = await trial(script, { task: id, fork_of: { trial: id, turn: 1 } });
+    expect(result).toMatchObject({ reward: 1, stop_reason: 'submitted' });
+  });
+
+  test.concurrent("is 1 when an earlier step's patches would pass the storage", async () => {
+    const files = {
+      ...image('true'),
+      'task.toml': 'steps = [{ name = "a" }, { name = "b" }]\nenvironment.storage_mb = 16',
+      'steps/a/instruction.md': 'A.',
+      'steps/b/instruction.md': 'B.',
+    };
+    const script = [HELLO, megabytes(6, 'scratch'), SUBMIT, givenUp('turns')];
+    const { result } = await trial(script, { files, ...CREDIT });
+    expect(result).toMatchObject({ reward: 1, stop_reason: 'submitted' });
+  });
 
   // Under this guard the patch alone is graded.
   test.concurrent.each([
