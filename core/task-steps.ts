@@ -1,4 +1,5 @@
 /** The rules of a task with [[steps]], which are Harbor's. */
+import { meanOf } from './advantages';
 import type { Verdict } from './outcome';
 import type { Entry } from './trajectory';
 
@@ -26,8 +27,7 @@ export function meets({ rewards }: Verdict, minReward: Record<string, number>): 
 export function combined(strategy: StepPlan['strategy'], earlier: Verdict[], last: Verdict): Verdict {
   if (strategy === 'final' || earlier.length === 0) return last;
   const all = [...earlier, last];
-  const mean = (of: (verdict: Verdict) => number): number =>
-    all.reduce((sum, verdict) => sum + of(verdict), 0) / all.length;
+  const mean = (of: (verdict: Verdict) => number): number => meanOf(all.map(of));
   // The 0 that stands for a missing verdict must not bring in a key that the task never reports.
   const reported = all.filter(
     (verdict) => !verdict.timed_out && !verdict.verifier_broken && verdict.broken === undefined,

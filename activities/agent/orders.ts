@@ -15,7 +15,7 @@ import {
 } from '../../core/orders';
 import type { TrialSpec } from '../../core/request';
 import { entriesOf, type EntryData } from '../../core/trajectory';
-import { STATE_DIR } from '../sandbox/container';
+import { hasOwnRoot } from '../sandbox/container';
 import { Files } from '../sandbox/housekeeping/files';
 import { housekeep } from '../sandbox/housekeeping/housekeep';
 import { MAX_OUTPUT_BYTES } from '../sandbox/output';
@@ -194,8 +194,7 @@ export class Orders {
     const { sandbox, context, user: own } = this.session;
     if (user === undefined || user === own || this.users.has(user)) return user ?? own;
     // The local sandbox has one user.
-    const script =
-      sandbox.paths.state === STATE_DIR ? ':' : sh`[[ $UID == ${user} || $(id -un) == ${user} ]]`;
+    const script = hasOwnRoot(sandbox) ? ':' : sh`[[ $UID == ${user} || $(id -un) == ${user} ]]`;
     const probe = await housekeep(sandbox, context, randomUUID(), script, { user }).catch(
       async (error: unknown) => {
         if (!(error instanceof SandboxBrokenError)) throw error;

@@ -5,7 +5,8 @@ import { sha256 } from '../../core/digest';
 import { writeAtomic } from '../../system/files';
 import type { Spool } from '../state/spool';
 import { SnapshotError } from '../workspace/scripts';
-import { estimatedBytes, listOf, pathsToPack, removedPaths } from './changes';
+import { listOf } from '../workspace/paths';
+import { estimatedBytes, pathsToPack, removedPaths } from './changes';
 import { TooLargeError, type SandboxFiles, type Survey } from './files';
 
 /** A full disk would fail the trial, and its neighbours. */

@@ -25,9 +25,6 @@ export function recordsIn(bytes: Buffer): FileRecord[] {
   });
 }
 
-export const listOf = (paths: Iterable<string>): Buffer =>
-  Buffer.from([...paths].map((path) => `${path}\0`).join(''), 'latin1');
-
 const parentOf = (path: string): string => path.slice(0, path.lastIndexOf('/'));
 
 /** What has gone, or has become a folder or ceased to be one. Only the topmost: the way to the rest may be a link by now. */

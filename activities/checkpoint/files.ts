@@ -8,13 +8,13 @@ import { open } from 'node:fs/promises';
 import { posix } from 'node:path';
 import type { Layer } from '../../core/checkpoints';
 import { clip, messageOf } from '../../core/errors';
-import { STATE_DIR } from '../sandbox/container';
 import { withSystemPath } from '../sandbox/housekeeping/housekeep';
 import { bundledScript, quoteAll, sh } from '../sandbox/shell';
 import type { Carry } from '../state/spool';
+import { listOf } from '../workspace/paths';
 import { SnapshotError, SnapshotTimeout, type Scripts } from '../workspace/scripts';
 import { Transfer, type Shelf } from '../workspace/transfer';
-import { listOf, partlyNamed, recordsIn, type FileRecord } from './changes';
+import { partlyNamed, recordsIn, type FileRecord } from './changes';
 import { Processes } from './processes';
 
 const MAX_CHANGES_BYTES = 64 * 2 ** 20;
@@ -29,8 +29,6 @@ export interface Survey {
 }
 
 export class TooLargeError extends SnapshotError {}
-
-export const isLocal = ({ sandbox }: Scripts): boolean => sandbox.paths.state !== STATE_DIR;
 
 export class SandboxFiles {
   private readonly root: string;

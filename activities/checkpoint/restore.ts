@@ -8,11 +8,12 @@ import { DamagedError } from '../../core/stored';
 import { entriesOf, routingFilesIn, type Entry } from '../../core/trajectory';
 import { readCheckpoint } from '../../store/checkpoints';
 import type { Store } from '../../store/store';
+import { hasOwnRoot } from '../sandbox/container';
 import { sh } from '../sandbox/shell';
 import { SnapshotError, type Scripts } from '../workspace/scripts';
 import type { Taken } from '../workspace/workspace';
 import { strangers } from './changes';
-import { isLocal, SandboxFiles } from './files';
+import { SandboxFiles } from './files';
 
 const READS_AT_ONCE = 8;
 
@@ -56,7 +57,7 @@ export async function restoreFiles<T>(
   { store, ground, checkpoints }: { store: Store; ground: Ground; checkpoints: Stored[] },
   atStart: () => Promise<T>,
 ): Promise<T> {
-  assertSameKind(ground, isLocal(scripts));
+  assertSameKind(ground, !hasOwnRoot(scripts.sandbox));
   const files = new SandboxFiles(scripts);
   const apply = async (from: number, to?: number): Promise<void> => {
     for (const [at, { folder, layer }] of [...checkpoints.entries()].slice(from, to))

@@ -3,6 +3,8 @@ import { SandboxBrokenError, type SandboxPaths } from './sandbox';
 
 export const STATE_DIR = '/.trialflow';
 
+export const hasOwnRoot = ({ paths }: { paths: SandboxPaths }): boolean => paths.state === STATE_DIR;
+
 /** A fork storm holds a sandbox this close to its pid limit. */
 const PIDS_EXHAUSTED = 0.9;
 

@@ -20,3 +20,7 @@ export function splitAtEmpty(fields: Buffer[]): [Buffer[], Buffer[]] {
   const at = fields.findIndex((field) => field.length === 0);
   return at < 0 ? [fields, []] : [fields.slice(0, at), fields.slice(at + 1)];
 }
+
+/** NUL-terminated paths, from strings that have a character for each byte. */
+export const listOf = (paths: Iterable<string>): Buffer =>
+  Buffer.from([...paths].map((path) => `${path}\0`).join(''), 'latin1');

@@ -6,7 +6,7 @@ import { isCachePath } from '../../core/credit/test-paths';
 import type { TrialSpec } from '../../core/request';
 import { FILE } from '../../store/store';
 import type { PatchRef } from '../../store/work';
-import { decodePath, fieldsOf, splitAtEmpty } from './paths';
+import { decodePath, fieldsOf, listOf, splitAtEmpty } from './paths';
 import { asUnavailable, type Scripts } from './scripts';
 import { Transfer, type Shelf } from './transfer';
 
@@ -46,7 +46,6 @@ function entriesIn(records: Buffer[]): Entries {
 
 const kindOf = ({ type }: Entry): string => (type === 'e' ? 'd' : type);
 const nameOf = (path: string): string => decodePath(Buffer.from(path.slice(2), 'latin1'));
-const listOf = (paths: string[]): Buffer => Buffer.from(paths.map((path) => `${path}\0`).join(''), 'latin1');
 const parentsOf = (path: string): string[] =>
   [...path.matchAll(/\//g)].map(({ index }) => path.slice(0, index));
 

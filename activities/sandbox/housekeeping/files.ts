@@ -5,7 +5,7 @@ import pLimit from 'p-limit';
 import { HOUSEKEEPING_MS } from '../../../core/deadlines';
 import { clip, messageOf } from '../../../core/errors';
 import { MAX_FILE_MIB, SandboxError, type FileRef } from '../../../core/orders';
-import { STATE_DIR } from '../container';
+import { hasOwnRoot } from '../container';
 import { SandboxBrokenError, type Sandbox } from '../sandbox';
 import { sh } from '../shell';
 import { housekeep, type Caller } from './housekeep';
@@ -100,11 +100,9 @@ export class Files {
   private async ask(verb: string, file: FileRef, script: string): Promise<string> {
     const { sandbox, caller } = this;
     const path = this.resolved(file);
-    // The local sandbox has no root of its own.
-    const confined =
-      sandbox.paths.state === STATE_DIR
-        ? ''
-        : sh`real=$path; until [[ -e $real || -L $real ]]; do real=$(dirname -- "$real"); done
+    const confined = hasOwnRoot(sandbox)
+      ? ''
+      : sh`real=$path; until [[ -e $real || -L $real ]]; do real=$(dirname -- "$real"); done
           [[ $(readlink -f -- "$real")/ == ${posix.dirname(sandbox.paths.state)}/* ]] || exit 22`;
     const whole = [sh`export LC_ALL=C; path=${path} folder=${posix.dirname(path)}`, confined, script].join(
       '\n',

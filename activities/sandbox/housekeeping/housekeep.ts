@@ -1,6 +1,6 @@
 import { HOUSEKEEPING_MS, housekeepingTimeoutMs } from '../../../core/deadlines';
 import { clip } from '../../../core/errors';
-import { STATE_DIR } from '../container';
+import { hasOwnRoot } from '../container';
 import { SandboxBrokenError, type CommandResult, type Sandbox } from '../sandbox';
 import { SYSTEM_PATH } from '../shell';
 
@@ -29,8 +29,8 @@ interface Options {
 /** An image's PATH may begin in the workspace, where the work itself can be a `git` or an `mv`. runner.sh does the same. */
 const SYSTEM_FIRST = `PATH=${SYSTEM_PATH}:$PATH; `;
 
-export const withSystemPath = ({ paths }: Sandbox, script: string): string =>
-  paths.state === STATE_DIR ? SYSTEM_FIRST + script : script;
+export const withSystemPath = (sandbox: Sandbox, script: string): string =>
+  hasOwnRoot(sandbox) ? SYSTEM_FIRST + script : script;
 
 /** Runs one of trialflow's own commands, once for each `label` in a sandbox. */
 export function housekeep(
