@@ -87,6 +87,29 @@ def test_ctrl_c_cancels_the_trial(start_script, client, policy, id, call):
     assert outcomes(client, id) == ["aborted"]
 
 
+def test_a_second_ctrl_c_in_a_stream_is_a_keyboard_interrupt_too(start_script):
+    trainer = start_script("""
+import signal, threading
+from trialflow._background import iterate
+
+async def slow_to_clean_up():
+    for _ in range(2):
+        try:
+            await asyncio.sleep(0.2)
+            signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
+            await asyncio.sleep(0.5)
+        except asyncio.CancelledError:
+            pass
+    yield
+
+next(iterate(slow_to_clean_up()))
+""")
+
+    errors = trainer.communicate(timeout=LIMIT_SEC)[1]
+    assert errors.endswith("KeyboardInterrupt\n")
+    assert "already running" not in errors
+
+
 def test_breaking_out_of_as_completed_cancels_the_rest(client, policy, id):
     for _ in client.as_completed([policy.request("hold", labels={"run": id}), policy.request()]):
         break

@@ -40,6 +40,14 @@ def test_groups_stream_until_enough_have_variance_and_the_rest_are_cancelled(cli
     assert list(stream) == list(client.groups_with_variance([policy.request()], n=2, count=1)) == []
 
 
+def test_a_group_without_a_reward_is_passed_over_with_a_warning(client, policy, caplog):
+    request = policy.request("refuse", on_failure="shrink")
+
+    assert list(client.groups_with_variance([request], n=2, count=1)) == []
+    assert "has no reward" in caplog.text
+    assert "HTTP 401" in caplog.text
+
+
 def test_the_manuals_training_loop(deployment, engine, monkeypatch):
     monkeypatch.setenv("TRIALFLOW_URL", deployment.url)
     monkeypatch.setenv("TRIALFLOW_TOKEN", TOKEN)

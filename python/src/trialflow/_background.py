@@ -67,7 +67,9 @@ def iterate(items: AsyncGenerator[T, None]) -> Generator[T, None, None]:
         return await anext(items)
 
     async def close() -> None:
-        await items.aclose()
+        # After a second interrupt it is still cleaning up, and ends by itself.
+        if not getattr(items, "ag_running", False):
+            await items.aclose()
 
     loop = _loop()
     try:

@@ -6,6 +6,7 @@ from collections.abc import AsyncGenerator, AsyncIterable, AsyncIterator, Callab
 from typing import Any, TypeVar
 
 from ._baseline import group_advantages
+from ._gateway import log
 from ._results import GroupResult, Json, group_result
 from ._tasks import Job, discard
 
@@ -74,6 +75,10 @@ async def until_enough(
             done, _ = await asyncio.wait(running, return_when=asyncio.FIRST_COMPLETED)
             task = min(done, key=running.__getitem__)
             index, group = running.pop(task), task.result()
+            errors = [member.error for member in group.members if member.error]
+            # With an engine that is down, the stream would otherwise spin in silence.
+            if errors and not group.trial_ids:
+                log.warning("Passing over the group %s, which has no reward: %s", group.id, errors[0].message)
             if group.has_variance:
                 count -= 1
                 # Now, since the caller may train on the last group before it asks for another.
