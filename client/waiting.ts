@@ -1,4 +1,5 @@
 import { isGrpcServiceError, ServiceError, type Client } from '@temporalio/client';
+import { setMaxListeners } from 'node:events';
 import { setTimeout as sleep } from 'node:timers/promises';
 
 import { InputError } from '../core/errors';
@@ -25,8 +26,10 @@ export async function waitForWorkflow<T>(
     try {
       latest = { value: await read() };
       if (isDone(latest.value) || signal.aborted) return latest.value;
-      // The SDK leaves a listener on the signal that it is given.
-      await client.withAbortSignal(AbortSignal.any([signal]), () => client.workflow.getHandle(id).result());
+      // With each poll, the SDK leaves a listener on the signal that it is given.
+      const own = AbortSignal.any([signal]);
+      setMaxListeners(0, own);
+      await client.withAbortSignal(own, () => client.workflow.getHandle(id).result());
     } catch (error) {
       // However the workflow closed, `read` tells. Only its own errors matter.
       if (error instanceof InputError || (!latest && (signal.aborted || !isTemporalOutage(error))))
