@@ -90,7 +90,7 @@ export async function requestOf(
   const [{ status }, stored] = await Promise.all([trials.get(id), readRequest(trials.store, id)]);
   if (!stored)
     throw new NotFoundError(
-      `The trial "${id}" is ${status} and has no stored request: no worker of this release has read it.`,
+      `The trial "${id}" is ${status} and has no stored request: ${status === 'queued' ? 'it is stored once a worker has read it, which for a member is when its group has had its turn to queue' : 'no worker of this release has read it'}.`,
     );
   const trajectory = await readTrajectory(trials.store, id).catch(nullIfDamaged);
   const programs = entriesOf(trajectory?.entries ?? [], 'request').find(({ data }) => data.tools);

@@ -98,6 +98,6 @@ export function taskDirFor({ task, where }: Row, tasksDir: string): string {
   const dir = join(tasksDir, task);
   if (isTaskDir(dir)) return dir;
   throw new InputError(
-    `${where}: ${join(dir, 'task.toml')} does not exist. Give the tasks' folder with --tasks-dir.`,
+    `${where}: ${join(dir, 'task.toml')} does not exist. Check the task's name, and that --tasks-dir is the tasks' folder.`,
   );
 }

@@ -101,7 +101,7 @@ test('a trial over HTTP, a pause, and the check before an upgrade', async () => 
 
 const dataset = example('docs/runs.md', 'train.jsonl');
 test('a dataset, its report and its export', async () => {
-  expect(await dataset()).toContain('8 of 8 scored');
+  expect(await dataset({ 'examples/tasks': 'my-tasks' })).toContain('8 of 8 scored');
   expect(readFileSync(inCwd('train.html'), 'utf8')).toContain('hello');
   expect(readdirSync(inCwd('jobs', 'train')).filter((name) => name.startsWith('hello'))).toHaveLength(8);
 });

@@ -46,7 +46,10 @@ export async function testCounts(testsDir: string, report: Buffer | null): Promi
   try {
     const configBytes = await readFile(join(testsDir, 'config.json')).catch(nullIfMissing);
     if (!configBytes)
-      return { missing: 'the task has no tests/config.json; ask for utility "reward" instead' };
+      return {
+        missing:
+          'the task has no tests/config.json; ask for utility "reward" instead (--credit-utility reward)',
+      };
     const config = read(configSchema, configBytes, 'tests/config.json');
     const expected = {
       failToPass: config.FAIL_TO_PASS ?? config.fail_to_pass ?? [],
