@@ -14,8 +14,9 @@ const FILES = 1700;
 /** We and the peer take turns, so that a slow spell of the machine hits both. */
 export const ROUNDS = 3;
 
+/** The first is left out: it is sampled while the sandbox starts. */
 export const turnsMs = ({ calls: [times = []] }: Played): number[] =>
-  times.slice(1).map((at, turn) => at - (times[turn] ?? 0));
+  times.slice(2).map((at, turn) => at - (times[turn + 1] ?? 0));
 
 async function turnMs(
   average: (values: number[]) => number,
@@ -173,7 +174,7 @@ export const added: Measure = ({ miniPython, signal }) =>
     const ours = await rig.ours(task, 32, script);
     const peer = await rig.mini(miniPython, task, 32, script);
     const docker = (100 * (await containersAlone(rig, task, 32))) / script.turns;
-    const shells = percent(await shellsAlone(rig, task, 32, script), script.turns);
+    const shells = percent(await shellsAlone(rig, task, { count: 32, script }, bareShell), script.turns);
     const row = (what: string, of: (played: Played) => number, limit: number): Row => ({
       ...atMost(what, ' %', of(ours), Number(limit.toFixed(1))),
       peer: `${figure(of(peer))} %`,

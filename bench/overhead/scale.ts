@@ -36,7 +36,8 @@ export const scale: Measure = ({ signal }) =>
     const allCalledSince = (at: number) => (): boolean =>
       urls.every((url) => (policy.callsTo(url).at(-1) ?? 0) > at);
     const live = await each(urls, 8, (url) => rig.submit(rig.requestFor(task, url)));
-    await until('the live trials', allCalledSince(0));
+    // A first call comes before the sandbox.
+    await until('the live trials', () => urls.every((url) => policy.callsTo(url).length > 1));
     const cpuSince = countCpu(deployment);
     await sleep(1000 * STEADY_SEC, undefined, { signal });
     const cpu = { per: `A second of ${LIVE} live trials`, ms: cpuSince(STEADY_SEC) };
